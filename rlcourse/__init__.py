@@ -1,0 +1,8 @@
+"""A hands-on course in deep reinforcement learning. The algorithms live in the notebooks."""
+
+from rlcourse import returns
+from rlcourse.api import load, resume, start, train
+from rlcourse.errors import NonFiniteError, UsageError
+from rlcourse.runs.run import Run
+
+__all__ = ["NonFiniteError", "Run", "UsageError", "load", "resume", "returns", "start", "train"]

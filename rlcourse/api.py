@@ -1,0 +1,111 @@
+"""Starting, training, resuming and loading runs."""
+
+import sys
+from contextlib import closing
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rlcourse.catalog import LESSONS, LessonSource, default_task, find_lesson
+from rlcourse.envs.tasks import EnvSource
+from rlcourse.errors import UsageError
+from rlcourse.progress import watcher
+from rlcourse.runs import storage
+from rlcourse.runs.interrupts import deferred_interrupt
+from rlcourse.runs.run import COUNT, Run
+
+Folder = str | PathLike[str]
+
+
+def start(
+    lesson: LessonSource,
+    env: EnvSource | None = None,
+    *,
+    seed: int = 0,
+    out: Folder | None = None,
+    **settings: Any,
+) -> Run:
+    """A run that has learned nothing yet. `settings` are fields of the lesson's Config."""
+    found = find_lesson(lesson)
+    env = default_task(found.Config) if env is None else env
+    config = found.Config.for_task(env if isinstance(env, str) else None, **settings)
+    run = Run(found, env, seed, config)
+    if out is not None:
+        run.save(out)
+    return run
+
+
+def train(
+    lesson: LessonSource,
+    env: EnvSource | None = None,
+    *,
+    seed: int = 0,
+    out: Folder | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Run:
+    """`start` a run and `resume` it to the end."""
+    return resume(start(lesson, env, seed=seed, out=out, **settings), progress=progress)
+
+
+def resume(run: Run | Folder, *, until: int | None = None, progress: bool = True) -> Run:
+    """Train a run, or the one saved in a folder, up to step `until` (default: `total_steps`).
+
+    `progress` shows a live figure in a notebook and a bar elsewhere. An interrupt does not raise:
+    the run comes back as it stands, with `interrupted` set.
+    """
+    run = run if isinstance(run, Run) else load(run)
+    goal = run.config.total_steps if until is None else COUNT.parse("until", until)
+    run.interrupted = False
+    try:
+        with (
+            deferred_interrupt() as asked,
+            watcher(run, goal, progress) as refresh,
+            closing(run.until(goal)) as updates,
+        ):
+            for _ in updates:
+                refresh()
+                if asked.is_set():
+                    raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        run.interrupted = True
+        kept = f"saved in {run.folder}" if run.folder else "kept"
+        print(f"Interrupted at step {run.step:,}. The agent is {kept}.", file=sys.stderr)
+    return run
+
+
+def load(
+    folder: Folder, *, env: EnvSource | None = None, lesson: LessonSource | None = None
+) -> Run:
+    """The run saved in `folder`, ready to act, be evaluated or train on.
+
+    Code is never saved. Pass `env` if the task was a callable or needs a module imported, and
+    `lesson` to go on with your own (Config, Agent, train) instead of the course's.
+    """
+    path = Path(folder).expanduser()
+    saved = storage.read(path)
+    if lesson is None and saved.lesson not in LESSONS:
+        raise UsageError(
+            f"{path} was trained with {saved.lesson!r}, which is not one of the course's lessons. "
+            "Pass its code: lesson=(Config, Agent, train)."
+        )
+    found = find_lesson(saved.lesson if lesson is None else lesson)
+    config = found.Config.for_task(None, **saved.settings)
+    run = Run(found, _saved_task(saved) if env is None else env, saved.seed, config, saved)
+    run.folder = path.resolve()
+    return run
+
+
+def _saved_task(saved: storage.Saved) -> str:
+    if saved.env is None:
+        raise UsageError(
+            "This run's task was made by a function, and code is not saved. Pass it again: "
+            "rlcourse.load(folder, env=make_env)."
+        )
+    module = saved.env.rpartition(":")[0]
+    if module and module not in sys.modules:
+        raise UsageError(
+            f"This run's task needs the module {module!r}, and a saved file may not choose code to "
+            f"run. If you trust it, name the task: --env {saved.env}, or env={saved.env!r}."
+        )
+    return saved.env

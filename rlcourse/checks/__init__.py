@@ -1,0 +1,5 @@
+"""Feedback on the exercises."""
+
+from rlcourse.checks.checker import Checker, CheckFailed
+
+__all__ = ["CheckFailed", "Checker"]

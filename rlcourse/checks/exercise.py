@@ -1,0 +1,138 @@
+"""An exercise, and how an attempt at it is judged: by its values and gradients on fixed inputs."""
+
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Case = Mapping[str, Any]
+Function = Callable[..., Any]
+
+
+def numbers(*shape: int, seed: int) -> Tensor:
+    """Arbitrary numbers from -2 to 2, always the same for a seed."""
+    return 4 * torch.rand(shape, generator=torch.Generator().manual_seed(seed)) - 2
+
+
+@dataclass(frozen=True)
+class _Result:
+    value: Tensor
+    gradients: dict[str, Tensor]
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, _Result)
+            and _close(self.value, other.value)
+            and all(_close(mine, other.gradients[name]) for name, mine in self.gradients.items())
+        )
+
+
+def _close(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and torch.allclose(
+        a.double(), b.double(), rtol=1e-4, atol=2e-5, equal_nan=True
+    )
+
+
+class _Unusable(Exception):
+    """The attempt gave nothing that could be compared."""
+
+
+@dataclass(frozen=True)
+class Exercise:
+    solution: Function
+    cases: Sequence[Case]  # arguments in the order of the signature; the simplest case first
+    mistakes: Mapping[str, Function]  # what to tell a learner whose function behaves like this
+    differentiate: Sequence[str] = ()  # the arguments whose gradients must match as well
+    keywords: Sequence[str] = ()  # the keyword-only arguments
+
+    def judge(self, attempt: Function) -> str | None:
+        """What is wrong with `attempt`, or None if nothing is."""
+        try:
+            results = self._results(attempt)
+        except _Unusable as problem:
+            return str(problem)
+        expected = self._results(self.solution)
+        if results == expected:
+            return None
+        for diagnosis, mistake in self.mistakes.items():
+            if results == self._results(mistake):
+                return diagnosis
+        return next(
+            _difference(case, got, wanted)
+            for case, got, wanted in zip(self.cases, results, expected, strict=True)
+            if got != wanted
+        )
+
+    def _results(self, function: Function) -> list[_Result]:
+        with torch.enable_grad():
+            return [self._result(function, case) for case in self.cases]
+
+    def _result(self, function: Function, case: Case) -> _Result:
+        given = {name: v.clone() if isinstance(v, Tensor) else v for name, v in case.items()}
+        leaves = {name: case[name].clone().requires_grad_() for name in self.differentiate}
+        given |= {name: leaf.clone() for name, leaf in leaves.items()}
+        try:
+            value = function(
+                *(v for name, v in given.items() if name not in self.keywords),
+                **{name: given[name] for name in self.keywords},
+            )
+            if isinstance(value, Tensor) and value.requires_grad:
+                weights = torch.linspace(1, 2, value.numel()).reshape(value.shape)
+                (value * weights).sum().backward()
+        except NotImplementedError:
+            raise _Unusable("Not written yet.") from None
+        except Exception as error:
+            lines = [frame.line for frame in traceback.extract_tb(error.__traceback__)[1:2]]
+            where = f" in the line\n    {lines[0]}\n" if lines and lines[0] else ": "
+            raise _Unusable(
+                f"It raised {type(error).__name__}{where}{error}\n{_inputs(case)}"
+            ) from None
+        if not isinstance(value, Tensor):
+            hint = "Is a return missing?" if value is None else "Keep to PyTorch, without .item()."
+            raise _Unusable(f"It returned {type(value).__name__}, not a tensor. {hint}")
+        for name, original in case.items():
+            if isinstance(original, Tensor) and not torch.equal(original, given[name]):
+                raise _Unusable(
+                    f"It changes its argument {name} in place, and the caller still needs that. "
+                    "Write into a new tensor, and prefer x = x + y to x += y."
+                )
+        gradients = {
+            name: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
+            for name, leaf in leaves.items()
+        }
+        return _Result(value.detach(), gradients)
+
+
+def _shown(value: Any) -> str:
+    if not isinstance(value, Tensor):
+        return repr(value)
+    if value.numel() > 16:
+        return f"a tensor of shape {list(value.shape)}"
+    return str((value.double().round(decimals=4) if value.is_floating_point() else value).tolist())
+
+
+def _inputs(case: Case) -> str:
+    return "Given\n" + "\n".join(f"    {name} = {_shown(value)}" for name, value in case.items())
+
+
+def _difference(case: Case, got: _Result, wanted: _Result) -> str:
+    if got.value.shape != wanted.value.shape:
+        what = (
+            f"The result should have shape {list(wanted.value.shape)}, not {list(got.value.shape)}."
+        )
+        return f"{what}\n{_inputs(case)}"
+    if not _close(got.value, wanted.value):
+        what, mine, right = "The values are not right.", got.value, wanted.value
+    else:
+        name = next(n for n, g in got.gradients.items() if not _close(g, wanted.gradients[n]))
+        what = f"The value is right, but its gradient with respect to {name} is not."
+        mine, right = got.gradients[name], wanted.gradients[name]
+    if mine.numel() > 16:
+        place = (mine - right).abs().nan_to_num(torch.inf).argmax()
+        index = [int(i) for i in torch.unravel_index(place, mine.shape)]
+        what += f" The largest error is at {index}."
+        mine, right = mine.flatten()[place], right.flatten()[place]
+    return f"{what}\n{_inputs(case)}\nit should be\n    {_shown(right)}\nbut is\n    {_shown(mine)}"

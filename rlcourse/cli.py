@@ -1,0 +1,167 @@
+"""The rlcourse command."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from rlcourse.api import load, resume
+from rlcourse.catalog import LESSONS, default_task, find_lesson
+from rlcourse.errors import NonFiniteError, UsageError
+from rlcourse.runs.run import Run
+
+Report = dict[str, Any]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="rlcourse", description="Deep reinforcement learning.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, help: str, action: Any) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=help, description=help, allow_abbrev=False)
+        added.set_defaults(action=action, json=False)
+        return added
+
+    lab = command("lab", "Open JupyterLab. Options after -- go to JupyterLab.", _lab)
+    lab.add_argument("folder", nargs="?", metavar="DIR", help="default: ./notebooks, or here")
+
+    train = command("train", "Train a lesson's agent, then score it.", _train)
+    settings = command("settings", "List a lesson's settings and their values.", _settings)
+    for each in (train, settings):
+        each.add_argument("lesson", metavar="LESSON", help=", ".join(LESSONS))
+        each.add_argument("--env", metavar="ID", help="a Gymnasium id (default: the lesson's task)")
+    train.add_argument("--seed", default=0, metavar="N")
+    train.add_argument("--out", metavar="DIR", help="save the run in this folder")
+
+    again = command("resume", "Go on training a saved run.", _resume)
+    evaluate = command("evaluate", "Score a saved run on Gymnasium's own task.", _evaluate)
+    for each in (again, evaluate):
+        each.add_argument("folder", metavar="DIR")
+        each.add_argument("--env", metavar="ID", help="the task, if it needs a module imported")
+    evaluate.add_argument("--episodes", default=20, metavar="N")
+    evaluate.add_argument("--gif", metavar="FILE", help="also write one episode as an animation")
+
+    for each in (train, again):
+        each.add_argument(
+            "--set",
+            action="extend",
+            nargs="+",
+            default=[],
+            metavar="KEY=VALUE",
+            help="change settings; rlcourse settings LESSON lists them",
+        )
+    for each in (train, again, evaluate):
+        each.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    return parser
+
+
+def _assignments(pairs: Sequence[str]) -> dict[str, str]:
+    settings = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, as in learning_rate=3e-4, not {pair!r}.")
+        settings[name.strip().replace("-", "_")] = value
+    return settings
+
+
+def _train(options: argparse.Namespace) -> Report:
+    lesson = find_lesson(options.lesson)
+    env = default_task(lesson.Config) if options.env is None else options.env
+    config = lesson.Config.for_task(env, **_assignments(options.set))
+    run = Run(lesson, env, options.seed, config)
+    if options.out is not None:
+        run.save(options.out)
+    return _finish(run)
+
+
+def _resume(options: argparse.Namespace) -> Report:
+    run = load(options.folder, env=options.env)
+    run.configure(**_assignments(options.set))
+    if run.step >= run.config.total_steps:
+        print("The run has reached total_steps. To go on: --set total_steps=N", file=sys.stderr)
+    return _finish(run)
+
+
+def _finish(run: Run) -> Report:
+    if resume(run).interrupted:
+        raise KeyboardInterrupt
+    return _report(run, 20)
+
+
+def _evaluate(options: argparse.Namespace) -> Report:
+    run = load(options.folder, env=options.env)
+    report = _report(run, options.episodes)
+    if options.gif:
+        from rlcourse.display import replay  # plotting is slow to import
+
+        try:
+            Path(options.gif).write_bytes(replay(run).gif)
+        except OSError as error:
+            raise UsageError(f"Cannot write {options.gif}: {error.strerror}.") from None
+    return report
+
+
+def _report(run: Run, episodes: Any) -> Report:
+    score = run.evaluate(episodes)
+    return {
+        "lesson": run.config.lesson,
+        "env": run.task,
+        "seed": run.seed,
+        "steps": run.step,
+        "seconds": round(run.history.seconds, 3),
+        "episodes": len(score.returns),
+        "mean_return": score.mean,
+        "std_return": score.std,
+        "text": f"{run.config.lesson} on {run.task} after {run.step:,} steps: {score}",
+    }
+
+
+def _settings(options: argparse.Namespace) -> Report:
+    kind = find_lesson(options.lesson).Config
+    task = options.env or default_task(kind)
+    config = kind.for_task(task)
+    source = "its preset" if task in kind.presets else "no preset, so these are the defaults"
+    lines = [f"{kind.lesson} on {task} ({source}):"]
+    for name, setting in kind.settings().items():
+        assignment = f"{name}={getattr(config, name)}"
+        lines.append(f"  {assignment:<29} {setting.help} [{setting.allowed}]")
+    return {"text": "\n".join(lines)}
+
+
+def _lab(options: argparse.Namespace) -> Report:
+    folder = Path(options.folder or ("notebooks" if Path("notebooks").is_dir() else "."))
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder. Name the one that holds the notebooks.")
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.resolve()}"]
+    if (folder / "00_reinforce.ipynb").exists():
+        command.append("--LabApp.default_url=/lab/tree/00_reinforce.ipynb")
+    command += options.passed_on
+    if os.name == "posix":  # become JupyterLab: it gets the signals, and PyTorch's memory is freed
+        os.execv(sys.executable, command)
+    raise SystemExit(subprocess.call(command))
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Exit status: 0, 1 if training met a NaN, 2 for a mistake in the input, 130 if interrupted."""
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    split = words.index("--") if words[:1] == ["lab"] and "--" in words else len(words)
+    options = _parser().parse_args(words[:split], argparse.Namespace(passed_on=words[split + 1 :]))
+    if ":" in (getattr(options, "env", None) or ""):
+        sys.path.append(str(Path.cwd()))  # module:Id may name a file in this folder
+    try:
+        with redirect_stdout(sys.stderr):  # a task that prints must not spoil the JSON
+            report = options.action(options)
+    except (UsageError, NonFiniteError) as error:
+        print(f"rlcourse: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 130
+    text = report.pop("text")
+    print(json.dumps(report) if options.json else text)
+    return 0

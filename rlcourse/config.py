@@ -1,0 +1,153 @@
+"""Settings. A field's help, range and scale feed validation, the sliders and the command line."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from numbers import Real
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+
+from rlcourse.errors import UsageError, unknown
+
+T = TypeVar("T", bool, int, float, str)
+_KINDS: dict[str, type] = {"bool": bool, "int": int, "float": float, "str": str}
+_TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
+_TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What is known about one field of a Config."""
+
+    help: str = ""
+    low: float = -math.inf
+    high: float = math.inf
+    slider: tuple[float, float] | None = None
+    log: bool = False
+    choices: tuple[str, ...] = ()
+    fixed: bool = False
+    kind: type = object
+
+    def parse(self, name: str, value: Any) -> Any:
+        """The value in the field's own type, from Python or as typed on a command line."""
+        if self.kind is bool:
+            truth = _TRUTHS.get(str(value).strip().lower())
+            if truth is None:
+                raise UsageError(f"{name} must be true or false, not {value!r}.")
+            return truth
+        if self.kind in (int, float):
+            return self._number(name, value)
+        if self.choices and value not in self.choices:
+            raise unknown(name, value, self.choices)
+        return value
+
+    def _number(self, name: str, value: Any) -> float:
+        number = value
+        if isinstance(value, str):
+            try:
+                number = int(value) if value.strip().isdecimal() else float(value)
+            except ValueError:
+                comma = " Leave out the comma: write 0.99 or 100_000." if "," in value else ""
+                raise UsageError(f"{name} must be a number, not {value!r}.{comma}") from None
+        if isinstance(number, bool | np.bool_) or not isinstance(number, Real):
+            raise UsageError(f"{name} must be a number, not {value!r}.")
+        plain: Any = number
+        if not self.low <= plain <= self.high or abs(plain) == math.inf:
+            raise UsageError(f"{name} must be from {self.allowed}, not {value}.")
+        if self.kind is int and plain != int(plain):
+            raise UsageError(f"{name} must be a whole number, not {value}.")
+        return self.kind(plain)
+
+    @property
+    def allowed(self) -> str:
+        """The values that the field takes, in words."""
+        if self.kind is bool:
+            return "true or false"
+        return " or ".join(self.choices) or f"{self.low:.10g} to {self.high:.10g}"
+
+
+def setting(
+    default: T,
+    help: str,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    slider: tuple[float, float] | None = None,
+    log: bool = False,
+    choices: tuple[str, ...] = (),
+    fixed: bool = False,
+) -> T:
+    """Declare a field of a Config.
+
+    Values outside `low` to `high` are refused. `slider` narrows the dashboard's range to the
+    useful part, and `log` makes it logarithmic. A `fixed` setting shapes the agent or the
+    environments, so it cannot change during a run.
+    """
+    described = Setting(help, low, high, slider, log, choices, fixed)
+    return field(default=default, metadata={"setting": described})
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseConfig:
+    """The settings that every lesson has. A lesson's Config adds its own."""
+
+    lesson: ClassVar[str] = "custom"
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+
+    total_steps: int = setting(
+        200_000, "Environment steps to train for", 1, 10**10 - 1, slider=(1e4, 1e7), log=True
+    )
+    num_envs: int = setting(
+        16, "Copies of the task played at once", 1, 4096, slider=(1, 256), log=True, fixed=True
+    )
+    hidden_size: int = setting(
+        64, "Units in each hidden layer", 1, 4096, slider=(8, 512), log=True, fixed=True
+    )
+    hidden_layers: int = setting(2, "Hidden layers per network", 1, 8, slider=(1, 4), fixed=True)
+    activation: str = setting(
+        "tanh", "The hidden layers' nonlinearity", choices=("tanh", "relu"), fixed=True
+    )
+    normalize_observations: bool = setting(
+        True, "Standardise observations by their running mean and variance", fixed=True
+    )
+
+    def __post_init__(self) -> None:
+        for name, described in self.settings().items():
+            object.__setattr__(self, name, described.parse(name, getattr(self, name)))
+
+    @classmethod
+    def settings(cls) -> dict[str, Setting]:
+        """Each field's description. A subclass that only changes a default inherits the rest."""
+        described: dict[str, Setting] = {}
+        for ancestor in reversed(cls.__mro__[:-1]):
+            if issubclass(ancestor, BaseConfig):
+                for item in fields(ancestor):
+                    known = item.metadata.get("setting", described.get(item.name, Setting()))
+                    kind = _KINDS.get(getattr(item.type, "__name__", str(item.type)), object)
+                    described[item.name] = replace(known, kind=kind)
+        return described
+
+    @classmethod
+    def for_task(cls, task: str | None, /, **changes: Any) -> Self:
+        """The defaults, then the task's preset if it has one, then `changes`."""
+        values = {**cls.presets.get(task or "", {}), **changes}
+        cls._refuse_unknown(values)
+        return cls(**values)
+
+    def changed(self, /, **changes: Any) -> Self:
+        """A copy with other values."""
+        self._refuse_unknown(changes)
+        return replace(self, **changes)
+
+    def differences(self, other: "BaseConfig") -> dict[str, Any]:
+        """This config's values where they are not `other`'s."""
+        theirs = vars(other)
+        return {name: value for name, value in vars(self).items() if theirs.get(name) != value}
+
+    @classmethod
+    def _refuse_unknown(cls, values: Mapping[str, Any]) -> None:
+        known = cls.settings()
+        for name in values:
+            if name not in known:
+                raise unknown(f"{cls.lesson} setting", name, known)

@@ -1,0 +1,9 @@
+"""Figures, sliders, replays and the dashboard. Nothing here uses pyplot or a global generator."""
+
+from rlcourse.display.chart import plot
+from rlcourse.display.comparison import plot_comparison
+from rlcourse.display.dashboard import dashboard
+from rlcourse.display.episodes import replay
+from rlcourse.display.sliders import explore
+
+__all__ = ["dashboard", "explore", "plot", "plot_comparison", "replay"]

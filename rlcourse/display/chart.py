@@ -1,0 +1,150 @@
+"""The training figure: return on the left, four diagnostics on the right.
+
+Drawing axes is slow and drawing a line is fast. So each panel keeps a bitmap of everything but the
+growing line, and is redrawn only when that line leaves its limits.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from IPython.display import Image
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.transforms import Bbox
+
+from rlcourse.display import style
+from rlcourse.display.describe import labels
+from rlcourse.errors import UsageError, unknown
+from rlcourse.reference import Band, reference_band
+from rlcourse.runs.run import Run
+
+WIDTH, HEIGHT = 900, 340
+_POINTS = 150
+_LOWEST = {"explained_variance": -1.0}  # one early -40 would flatten all that follows
+
+
+class _Panel:
+    def __init__(self, canvas: FigureCanvasAgg, box: tuple[int, int, int, int], name: str) -> None:
+        left, bottom, width, height = box
+        self.name = name
+        self._canvas = canvas
+        self._region = Bbox.from_bounds(*box)
+        self._blank = canvas.copy_from_bbox(self._region)
+        self._background: Any = None
+        self._drawn_for: object = None
+        self._limits = (np.inf, -np.inf)
+        self._main = name == "return"
+        margin, foot = (62, 40) if self._main else (50, 40 if bottom == 0 else 22)
+        inner = (left + margin, bottom + foot, width - margin - 18, height - foot - 26)
+        x, y, across, up = np.array(inner) / (WIDTH, HEIGHT, WIDTH, HEIGHT)
+        self._axes = axes = style.dress(canvas.figure.add_axes((x, y, across, up)))
+        self._x_label = "environment steps" if bottom == 0 else ""
+        style.step_axis(axes, 5 if self._main else 3)
+        axes.yaxis.set_major_locator(MaxNLocator(5 if self._main else 3))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value, 12):.4g}"))
+        # Fixed places spare matplotlib from measuring every tick label twice.
+        axes.xaxis.set_label_coords(0.5, -22 / inner[3])
+        axes.yaxis.set_label_coords(-46 / inner[2], 0.5)
+
+    def draw(self, runs: Sequence[Run], colours: Sequence[str], goal: int, final: bool) -> None:
+        lines = [run.history.curve(self.name, _POINTS) for run in runs]
+        band = reference_band(runs[-1].config.lesson, runs[-1].task) if self._main else None
+        values = [one for _, one in lines] + ([np.array(band.low + band.high)] if band else [])
+        scene = (self.name, goal, [(id(run), len(run.changes)) for run in runs], list(colours))
+        self._fit(np.concatenate(values), anew=final or scene != self._drawn_for, roomy=not final)
+        if self._background is None or scene != self._drawn_for:
+            self._draw_background(runs, colours, lines, band, goal)
+            self._drawn_for = scene
+        self._canvas.restore_region(self._background)
+        self._newest.set_data(*lines[-1])
+        self._axes.draw_artist(self._newest)
+
+    def _fit(self, values: np.ndarray, anew: bool, roomy: bool) -> None:
+        low, high = (values.min(), values.max()) if len(values) else (0.0, 1.0)
+        low = max(low, min(_LOWEST.get(self.name, -np.inf), high - 1))
+        span = high - low or abs(high) or 1.0
+        bottom, top = self._limits
+        inside = bottom <= low and high <= top
+        if inside and (not anew or top - bottom < 1.5 * span):
+            return
+        pad = span * (0.2 if roomy and not self._main else 0.04)
+        self._limits = (max(low - pad, -0.04 * span) if low >= 0 else low - pad, high + pad)
+        self._background = None
+
+    def _draw_background(
+        self,
+        runs: Sequence[Run],
+        colours: Sequence[str],
+        lines: Sequence[tuple[np.ndarray, np.ndarray]],
+        band: Band | None,
+        goal: int,
+    ) -> None:
+        axes = self._axes
+        for artist in [*axes.lines, *axes.collections]:
+            artist.remove()
+        if band:
+            name = f"reference, {len(band.seeds)} seeds"
+            axes.fill_between(band.steps, band.low, band.high, color="#DDDDDD", lw=0, label=name)
+        names = labels(runs) if self._main else [""] * len(runs)
+        for line, colour, name in zip(lines, colours, names, strict=True):
+            name = name if len(name) <= 52 else name[:51] + "…"
+            (self._newest,) = axes.plot(*line, color=colour, lw=1.1, label=name)
+        self._newest.set(linewidth=1.8, data=([], []))
+        for change in runs[-1].changes:
+            axes.axvline(change["step"], color=colours[-1], lw=0.8, linestyle=":")
+        axes.set(xlim=(0, goal), ylim=self._limits)
+        if self._main:
+            style.label(axes, self._x_label, "return of training episodes", runs[-1].task)
+            style.legend(axes, "lower right")
+        else:
+            style.label(axes, self._x_label, title=self.name.replace("_", " "))
+        self._canvas.restore_region(self._blank)
+        if self.name:
+            axes.draw(self._canvas.get_renderer())
+        self._background = self._canvas.copy_from_bbox(self._region)
+
+
+class Chart:
+    """Draws runs again and again. Only the last run may grow between two calls."""
+
+    def __init__(self) -> None:
+        figure = Figure(figsize=(WIDTH / 100, HEIGHT / 100), dpi=100, facecolor="white")
+        self._canvas = FigureCanvasAgg(figure)
+        self._canvas.draw()
+        small = [(x, y, 225, up) for y, up in ((179, 161), (0, 179)) for x in (450, 675)]
+        self._main = _Panel(self._canvas, (0, 0, 450, HEIGHT), "return")
+        self._diagnostics = [_Panel(self._canvas, box, "") for box in small]
+
+    def png(
+        self,
+        runs: Sequence[Run],
+        *,
+        goal: int = 1,
+        final: bool = True,
+        colours: Sequence[str] = (),
+        metrics: Sequence[str] = (),
+    ) -> bytes:
+        colours = colours or [style.COLOURS[i % len(style.COLOURS)] for i in range(len(runs))]
+        names = metrics or [name for run in runs[::-1] for name in run.history.diagnostics]
+        for panel, name in zip(self._diagnostics, [*dict.fromkeys(names), *[""] * 4], strict=False):
+            panel.name = name
+        # The newest run's step would move the axis at every call, so it counts only at the end.
+        goal = max([goal, *(run.step for run in (runs if final else runs[:-1]))])
+        drawn_to = self._main._axes.get_xlim()[1]
+        goal = int(drawn_to) if 0.97 * goal <= drawn_to <= goal else goal
+        for panel in (self._main, *self._diagnostics):
+            panel.draw(runs, colours, goal, final)
+        return style.encode(self._canvas, effort=6 if final else 1)
+
+
+def plot(*runs: Run, metrics: Sequence[str] = ()) -> Image:
+    """The training figure of one or more runs. `metrics` picks up to four diagnostics."""
+    if not runs or len(metrics) > 4:
+        raise UsageError("plot takes at least one run, and at most four metrics.")
+    known = [name for run in runs for name in run.history.metrics]
+    for name in metrics:
+        if name not in known:
+            raise unknown("metric", name, known)
+    return Image(Chart().png(runs, metrics=metrics))

@@ -1,0 +1,46 @@
+"""The figure of an experiment over seeds."""
+
+from collections.abc import Mapping
+from itertools import cycle
+
+import numpy as np
+
+from rlcourse.display import style
+from rlcourse.experiments import Outcome, curves, mean_interval
+
+
+def plot_comparison(
+    outcomes: Mapping[str, Outcome], metric: str | None = None, *, log: bool = False
+) -> style.Picture:
+    """Mean curves with 95% bootstrap intervals, one more `metric`, and every seed's final score."""
+    names = ["return"] + ([metric] if metric else [])
+    figure, axes = style.panels(len(names) + 1, height=3.5)
+    for row, ((label, outcome), colour) in enumerate(zip(outcomes.items(), cycle(style.COLOURS))):
+        for panel, name in zip(axes, names, strict=False):
+            steps, values = curves(outcome.histories, name)
+            mean, low, high = mean_interval(values)
+            panel.plot(steps, mean, color=colour, label=label)
+            panel.fill_between(steps, low, high, color=colour, alpha=0.18, lw=0)
+        scores = np.array(outcome.scores)
+        mean, low, high = mean_interval(scores)
+        axes[-1].plot(row + np.linspace(-0.2, 0.1, len(scores)), scores, "o", ms=4, color=colour)
+        axes[-1].plot([row + 0.25] * 2, [low, high], row + 0.25, mean, "_", color="black", lw=1)
+    for panel, name in zip(axes, names, strict=False):
+        shown = "return of training episodes" if name == "return" else name.replace("_", " ")
+        style.label(panel, "environment steps", shown)
+        style.step_axis(panel, 4)
+    if metric and log:
+        axes[1].set_yscale("log")
+    axes[-1].set(xticks=[], xlim=(-0.5, len(outcomes) - 0.5))
+    style.label(axes[-1], "a dot per seed; bar: mean, 95% interval", "final greedy score")
+    box = figure.legend(
+        axes[0].lines,
+        list(outcomes),
+        loc="outside upper center",
+        ncols=min(len(outcomes), 4),
+        fontsize=style.FONT_SIZE,
+        frameon=False,
+    )
+    for text in box.get_texts():
+        text.set_parse_math(False)
+    return figure

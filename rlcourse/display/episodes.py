@@ -1,0 +1,118 @@
+"""An agent's episode as an animated GIF, made with Pillow alone."""
+
+import base64
+import io
+import math
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from PIL import Image, ImageDraw, ImageFont
+
+from rlcourse.envs import Envs
+from rlcourse.errors import UsageError
+from rlcourse.runs.evaluation import play
+from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
+from rlcourse.runs.run import SEED, Run
+
+_HEIGHT, _CAPTION = 200, 20
+_MOST_FRAMES = 200
+_HEADLESS = {
+    "SDL_VIDEODRIVER": "dummy",
+    "SDL_AUDIODRIVER": "dummy",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Replay:
+    """An animation, and its last frame for viewers that play none."""
+
+    gif: bytes
+    still: bytes
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        gif, still = (base64.b64encode(data).decode() for data in (self.gif, self.still))
+        tag = f'<img alt="The agent playing one episode" src="data:image/gif;base64,{gif}">'
+        return {"text/html": tag, "image/png": still, "text/plain": "<replay of one episode>"}
+
+
+def replay(runs: Run | Mapping[str, Run], *, seed: int = 0, greedy: bool = True) -> Replay:
+    """One episode of a run, or of several labelled runs side by side from the same start."""
+    labelled = {"": runs} if isinstance(runs, Run) else runs
+    stream = derive_seed(SEED.parse("seed", seed), Purpose.EVALUATION)
+    with _headless():
+        films = [_film(run, label, stream, greedy) for label, run in labelled.items()]
+    reels = [frames for frames, _ in films]
+    sheets = [
+        _side_by_side([reel[min(index, len(reel) - 1)] for reel in reels])
+        for index in range(max(map(len, reels)))
+    ]
+    # One palette for all frames: choosing one per frame is twenty times slower.
+    palette = _side_by_side(sheets[:: max(len(sheets) // 3, 1)]).quantize(
+        48, Image.Quantize.FASTOCTREE
+    )
+    first, *rest = (sheet.quantize(palette=palette, dither=Image.Dither.NONE) for sheet in sheets)
+    gif, still = io.BytesIO(), io.BytesIO()
+    durations = [films[0][1]] * len(rest) + [1000]
+    first.save(
+        gif, "gif", save_all=True, append_images=rest, duration=durations, loop=0, optimize=False
+    )
+    sheets[-1].save(still, "png")
+    return Replay(gif.getvalue(), still.getvalue())
+
+
+def _film(run: Run, label: str, seed: int, greedy: bool) -> tuple[list[Image.Image], int]:
+    """The frames of an episode, and the milliseconds to show each."""
+    font = ImageFont.load_default(12)
+    with Isolation(seed).active(), closing(Envs(run.env, 1, seed, render=True)) as envs:
+        stride = math.ceil(max(envs.frames_per_second / 20, (envs.time_limit or 0) / _MOST_FRAMES))
+        frames, steps = [], 0
+        for _ in play(run.agent, envs, greedy, stride * _MOST_FRAMES):
+            if steps % stride == 0:
+                frames.append(_captioned(envs, f"{label}  step {steps}", font))
+            steps += 1
+        envs.cut_off()
+        total = envs.take_episodes()[0][0]
+        frames.append(_captioned(envs, f"{label}  step {steps}, return {total:.4g}", font))
+        return frames, min(round(1000 * stride / envs.frames_per_second), 250)
+
+
+def _captioned(envs: Envs, text: str, font: Any) -> Image.Image:
+    picture = Image.fromarray(envs.frame()).convert("RGB")
+    width = round(picture.width * _HEIGHT / picture.height)
+    frame = Image.new("RGB", (max(width, 230), _HEIGHT + _CAPTION), "white")
+    small = picture.resize((width, _HEIGHT), Image.Resampling.BOX)
+    frame.paste(small, ((frame.width - width) // 2, _CAPTION))
+    ImageDraw.Draw(frame).text((6, 3), text.strip(), fill="black", font=font)
+    return frame
+
+
+def _side_by_side(images: list[Image.Image]) -> Image.Image:
+    sheet = Image.new("RGB", (sum(image.width + 12 for image in images), images[0].height), "white")
+    left = 0
+    for image in images:
+        sheet.paste(image, (left, 0))
+        left += image.width + 12
+    return sheet
+
+
+@contextmanager
+def _headless() -> Iterator[None]:
+    """Keep pygame away from the screen and the sound card, and explain its absence."""
+    added = {name: value for name, value in _HEADLESS.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "pkg_resources is deprecated")
+            yield
+    except gymnasium.error.DependencyNotInstalled as error:
+        fix = "Install it with: pip install pygame-ce" if "pygame" in str(error) else error
+        raise UsageError(f"Drawing this task needs a package that is missing. {fix}") from None
+    finally:
+        for name in added:
+            del os.environ[name]

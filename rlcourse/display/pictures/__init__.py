@@ -1,0 +1,1 @@
+"""The plotting behind each lesson's pictures, a module per lesson. The lessons do the computing."""

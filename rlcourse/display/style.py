@@ -1,0 +1,72 @@
+"""The one look that all figures share."""
+
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+from PIL import Image
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+COLOURS = (BLUE, ORANGE, GREEN, RED, "#CC79A7", "#56B4E9", "#000000")
+GREY = "#9A9A9A"
+FONT_SIZE = 9
+
+
+class Picture(Figure):
+    """A figure that a notebook shows when it is a cell's last value."""
+
+    def png(self) -> bytes:
+        canvas = FigureCanvasAgg(self)
+        canvas.draw()
+        return encode(canvas)
+
+    def _repr_png_(self) -> bytes:
+        return self.png()
+
+
+def encode(canvas: FigureCanvasAgg, effort: int = 6) -> bytes:
+    file = io.BytesIO()
+    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    image.save(file, "png", compress_level=effort)
+    return file.getvalue()
+
+
+def panels(columns: int = 1, height: float = 3.2, **options: Any) -> tuple[Picture, list[Axes]]:
+    """A row of axes."""
+    width = 8.8 if columns > 1 else 5.6
+    figure = Picture(figsize=(width, height), dpi=100, layout="constrained", facecolor="white")
+    return figure, [
+        dress(axes) for axes in figure.subplots(1, columns, squeeze=False, **options)[0]
+    ]
+
+
+def dress(axes: Axes) -> Axes:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=FONT_SIZE - 1, length=2)
+    axes.grid(color="#E8E8E8", linewidth=0.6)
+    axes.set_axisbelow(True)
+    axes.set_prop_cycle(color=COLOURS)
+    return axes
+
+
+def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
+    """Name the axes. A dollar sign in a user's task or metric name stays a dollar sign."""
+    axes.set_xlabel(x, fontsize=FONT_SIZE, parse_math=False)
+    axes.set_ylabel(y, fontsize=FONT_SIZE, parse_math=False)
+    axes.set_title(title, fontsize=FONT_SIZE + 1, parse_math=False, y=1.0)
+
+
+def legend(axes: Axes, where: Any = "best") -> None:
+    box = axes.legend(loc=where, fontsize=FONT_SIZE - 1, framealpha=0.85, edgecolor="none")
+    for text in box.get_texts():
+        text.set_parse_math(False)
+
+
+def step_axis(axes: Axes, ticks: int = 5) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=True))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))

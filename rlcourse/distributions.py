@@ -1,0 +1,92 @@
+"""Action distributions, without the per-call cost of `torch.distributions`.
+
+`log_prob` and `entropy` give one number per action, however many components the action has.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Distribution(Protocol):
+    """What a policy returns."""
+
+    def sample(self) -> Tensor: ...
+    def mode(self) -> Tensor: ...
+    def log_prob(self, actions: Tensor) -> Tensor: ...
+    def entropy(self) -> Tensor: ...
+
+
+class Categorical:
+    """One choice among K, from logits [..., K]."""
+
+    def __init__(self, logits: Tensor) -> None:
+        self.log_probs = logits.log_softmax(-1)
+
+    def sample(self) -> Tensor:
+        # The largest of log p + Gumbel noise is a draw from p.
+        noise = torch.rand_like(self.log_probs).log_().neg_().log_()
+        return (self.log_probs.detach() - noise).argmax(-1)
+
+    def mode(self) -> Tensor:
+        return self.log_probs.argmax(-1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        _check_actions(actions, self.log_probs.shape[:-1])
+        return self.log_probs.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        finite = self.log_probs.clamp(min=-1e30)  # an impossible action adds 0, not 0 * inf
+        return -(finite.exp() * finite).sum(-1)
+
+
+class MultiCategorical:
+    """Several independent choices, from logits [..., sum(sizes)]."""
+
+    def __init__(self, logits: Tensor, sizes: Sequence[int]) -> None:
+        self.parts = [Categorical(part) for part in logits.split(list(sizes), -1)]
+
+    def sample(self) -> Tensor:
+        return torch.stack([part.sample() for part in self.parts], -1)
+
+    def mode(self) -> Tensor:
+        return torch.stack([part.mode() for part in self.parts], -1)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        pairs = zip(self.parts, actions.unbind(-1), strict=True)
+        return torch.stack([part.log_prob(action) for part, action in pairs]).sum(0)
+
+    def entropy(self) -> Tensor:
+        return torch.stack([part.entropy() for part in self.parts]).sum(0)
+
+
+class Gaussian:
+    """Independent normal components, from a mean [..., A] and a log standard deviation."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean = mean
+        self.log_std = log_std.expand_as(mean)
+
+    def sample(self) -> Tensor:
+        return torch.addcmul(self.mean, self.log_std.exp(), torch.randn_like(self.mean)).detach()
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        _check_actions(actions, self.mean.shape)
+        standardized = (actions - self.mean) * (-self.log_std).exp()
+        return (-0.5 * standardized.square() - self.log_std - _HALF_LOG_2PI).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.log_std + (0.5 + _HALF_LOG_2PI)).sum(-1)
+
+
+def _check_actions(actions: Tensor, shape: torch.Size) -> None:
+    if actions.shape != shape:
+        raise ValueError(f"Expected actions of shape {list(shape)}, not {list(actions.shape)}.")

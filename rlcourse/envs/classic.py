@@ -1,0 +1,154 @@
+"""CartPole, Pendulum and Acrobot as one NumPy batch each, for training speed.
+
+They follow Gymnasium's equations and are tested against it step for step. Scores are always
+measured on Gymnasium's own tasks.
+"""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import gymnasium
+import numpy as np
+
+
+class BatchedTask(ABC):
+    """N copies of a task. The state is [variables, N]."""
+
+    entry_point: ClassVar[str]  # of the Gymnasium class that this one equals
+    start_range: ClassVar[tuple[float, ...]]  # each variable starts uniformly within +- this
+
+    def __init__(self, copies: int, time_limit: int, seed: int) -> None:
+        self.state = np.zeros((len(self.start_range), copies))
+        self._time_limit = time_limit
+        self._elapsed = np.zeros(copies, np.int64)
+        self._random = np.random.default_rng(seed)
+
+    def reset(self, rows: np.ndarray) -> np.ndarray:
+        shape = (len(rows), len(self.start_range))
+        self.state[:, rows] = (self._random.uniform(-1, 1, shape) * self.start_range).T
+        self._elapsed[rows] = 0
+        return self._rows(self.state[:, rows])
+
+    def step(
+        self, actions: np.ndarray, running: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        state, rewards, terminated = self._advance(self.state, actions)
+        self.state = state if running is None else np.where(running, state, self.state)
+        self._elapsed += 1
+        return self._rows(self.state), rewards, terminated, self._elapsed >= self._time_limit
+
+    def close(self) -> None:  # noqa: B027 - there is nothing to release
+        pass
+
+    def _rows(self, state: np.ndarray) -> np.ndarray:
+        return self._observe(state).T.astype(np.float32, order="C")
+
+    def _observe(self, state: np.ndarray) -> np.ndarray:
+        return state
+
+    @abstractmethod
+    def _advance(
+        self, state: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The next state, the rewards, and where the task has terminated."""
+
+
+def _wrapped(angle: np.ndarray) -> np.ndarray:
+    return (angle + np.pi) % (2 * np.pi) - np.pi
+
+
+class CartPole(BatchedTask):
+    """A cart of 1 kg, pushed with 10 N, under a pole of 0.1 kg and 1 m. Euler steps of 20 ms."""
+
+    entry_point = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
+    start_range = (0.05,) * 4
+
+    def _advance(
+        self, state: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        _, speed, angle, spin = state
+        sin, cos = np.sin(angle), np.cos(angle)
+        push = (20.0 * actions - 10.0 + 0.05 * spin * spin * sin) / 1.1
+        spin_rate = (9.8 * sin - cos * push) / (2 / 3 - (0.05 / 1.1) * cos * cos)
+        speed_rate = push - (0.05 / 1.1) * spin_rate * cos
+        state = state + 0.02 * np.array([speed, speed_rate, spin, spin_rate])
+        fell = (np.abs(state[0]) > 2.4) | (np.abs(state[2]) > np.pi / 15)
+        return state, np.ones(len(fell)), fell
+
+
+class Pendulum(BatchedTask):
+    """A rod of 1 kg and 1 m under gravity 10. Semi-implicit Euler steps of 50 ms."""
+
+    entry_point = "gymnasium.envs.classic_control.pendulum:PendulumEnv"
+    start_range = (np.pi, 1.0)
+
+    def _advance(
+        self, state: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        angle, spin = state
+        torque = actions[:, 0]
+        cost = _wrapped(angle) ** 2 + 0.1 * spin**2 + 0.001 * torque**2
+        spin = spin + 0.05 * (15.0 * np.sin(angle) + 3.0 * torque)
+        spin = np.minimum(np.maximum(spin, -8.0), 8.0)
+        return np.array([angle + 0.05 * spin, spin]), -cost, np.zeros(len(cost), bool)
+
+    def _observe(self, state: np.ndarray) -> np.ndarray:
+        return np.array([np.cos(state[0]), np.sin(state[0]), state[1]])
+
+
+class Acrobot(BatchedTask):
+    """Two links of 1 kg and 1 m, with torque at the elbow. Runge-Kutta steps of 200 ms."""
+
+    entry_point = "gymnasium.envs.classic_control.acrobot:AcrobotEnv"
+    start_range = (0.1,) * 4
+    _TOP_SPIN = np.array([[4 * np.pi], [9 * np.pi]])
+
+    def _advance(
+        self, state: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        torque = actions - 1.0
+        first = self._rates(state, torque)
+        second = self._rates(state + 0.1 * first, torque)
+        third = self._rates(state + 0.1 * second, torque)
+        fourth = self._rates(state + 0.2 * third, torque)
+        state = state + (0.2 / 6) * (first + 2 * (second + third) + fourth)
+        state[:2] = _wrapped(state[:2])
+        state[2:] = np.minimum(np.maximum(state[2:], -self._TOP_SPIN), self._TOP_SPIN)
+        high_enough = np.cos(state[0]) + np.cos(state[0] + state[1]) < -1
+        return state, high_enough - 1.0, high_enough
+
+    @staticmethod
+    def _rates(state: np.ndarray, torque: np.ndarray) -> np.ndarray:
+        """Solve the two equations of motion, inertia @ accelerations = forces, by Cramer's rule."""
+        shoulder, elbow, shoulder_spin, elbow_spin = state
+        cos, half_sin = np.cos(elbow), 0.5 * np.sin(elbow)
+        upper, coupling, lower = 3.5 + cos, 1.25 + 0.5 * cos, 1.25
+        lower_weight = 4.9 * np.sin(shoulder + elbow)
+        swing = half_sin * elbow_spin * (elbow_spin + 2 * shoulder_spin)
+        on_shoulder = swing - 14.7 * np.sin(shoulder) - lower_weight
+        on_elbow = torque - half_sin * shoulder_spin**2 - lower_weight
+        determinant = upper * lower - coupling**2
+        shoulder_rate = (lower * on_shoulder - coupling * on_elbow) / determinant
+        elbow_rate = (upper * on_elbow - coupling * on_shoulder) / determinant
+        return np.array([shoulder_spin, elbow_spin, shoulder_rate, elbow_rate])
+
+    def _observe(self, state: np.ndarray) -> np.ndarray:
+        cos, sin = np.cos(state[:2]), np.sin(state[:2])
+        return np.array([cos[0], sin[0], cos[1], sin[1], state[2], state[3]])
+
+
+_BATCHED: dict[str, type[BatchedTask]] = {
+    "CartPole-v1": CartPole,
+    "Pendulum-v1": Pendulum,
+    "Acrobot-v1": Acrobot,
+}
+
+
+def batched_task(name: object, copies: int, seed: int) -> BatchedTask | None:
+    """The batched twin of a task, unless it has none or the id has been registered anew."""
+    if not isinstance(name, str) or name not in _BATCHED:
+        return None
+    twin, spec = _BATCHED[name], gymnasium.spec(name)
+    if spec.entry_point != twin.entry_point or spec.kwargs or spec.additional_wrappers:
+        return None
+    return twin(copies, spec.max_episode_steps, seed) if spec.max_episode_steps else None

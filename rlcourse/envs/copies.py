@@ -1,0 +1,70 @@
+"""Any Gymnasium task, as separate environments stepped one after another.
+
+Gymnasium's own vector classes are not used. By default they spend a step on each reset, which is
+not experience, and their modes and wrappers differ between the versions that the course supports.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlcourse.envs.spaces import ActionCodec, ObservationCodec
+from rlcourse.errors import UsageError
+
+
+class Copies:
+    """Steps and resets only the copies that it is asked to."""
+
+    def __init__(self, envs: Sequence[gymnasium.Env], seeds: Sequence[int]) -> None:
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
+            raise UsageError(
+                "env() returned the same environment twice. It must make a new one on each "
+                "call, as in: lambda: gymnasium.make(...)."
+            )
+        self.envs = envs
+        self._seeds = dict(enumerate(seeds))  # each is used up by its copy's first reset
+        self._observations = ObservationCodec(envs[0].observation_space)
+        self._actions = ActionCodec(envs[0].action_space)
+        self._latest = np.zeros((len(envs), self._observations.size), self._observations.dtype)
+        for env, seed in zip(envs, seeds, strict=True):
+            env.action_space.seed(seed)
+
+    def reset(self, rows: np.ndarray) -> np.ndarray:
+        for row in rows.tolist():
+            result = self.envs[row].reset(seed=self._seeds.pop(row, None))
+            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+                raise UsageError("The task's reset() must return (observation, info).")
+            self._latest[row] = self._observations.encode(result[0])
+        return self._latest[rows]
+
+    def step(
+        self, actions: np.ndarray, running: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        rewards = np.zeros(len(self.envs))
+        terminated, truncated = np.zeros((2, len(self.envs)), bool)
+        for row, action in enumerate(self._actions.unbatch(actions)):
+            if running is not None and not running[row]:
+                continue
+            result = self.envs[row].step(action)
+            if not isinstance(result, tuple) or len(result) != 5:
+                raise UsageError(
+                    "The task's step() must return (observation, reward, terminated, truncated, "
+                    "info). The old gym's single done flag cannot tell an ending from a time limit."
+                )
+            self._latest[row] = self._observations.encode(result[0])
+            rewards[row] = _one_number(result[1])
+            terminated[row], truncated[row] = bool(result[2]), bool(result[3])
+        return self._latest.copy(), rewards, terminated, truncated
+
+    def close(self) -> None:
+        for env in self.envs:
+            env.close()
+
+
+def _one_number(reward: Any) -> float:
+    try:
+        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    except (TypeError, ValueError):
+        raise UsageError(f"The task's reward must be one number, not {reward!r}.") from None

@@ -1,0 +1,201 @@
+"""Translation between a task's spaces and the flat rows that networks and buffers use."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from rlcourse.errors import UsageError
+
+_Path = tuple[Any, ...]  # the keys that lead to one part of a Dict or Tuple observation
+
+
+@dataclass(frozen=True)
+class Image:
+    """A part of an observation that gets convolutions."""
+
+    shape: tuple[int, int, int]  # channels, height, width
+    channels_last: bool  # how the task lays it out
+    brightest: float
+
+
+def _as_image(space: Space) -> Image | None:
+    """A Box is an image if it has rank 3 and bounds within 0 to 255, or is a grey uint8 screen."""
+    if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3) or not space.low.size:
+        return None
+    brightest = float(space.high.max())
+    if space.low.min() != 0 or not 0 < brightest <= 255:
+        return None
+    if len(space.shape) == 2:
+        is_screen = space.dtype == np.uint8 and brightest == 255 and min(space.shape) >= 16
+        return Image((1, space.shape[0], space.shape[1]), False, brightest) if is_screen else None
+    first, second, third = space.shape
+    channels_last = first >= min(second, third)
+    shape = (third, first, second) if channels_last else (first, second, third)
+    return Image(shape, channels_last, brightest) if min(shape[1:]) >= 5 else None
+
+
+def _leaves(space: Space, path: _Path = ()) -> Iterator[tuple[_Path, Space]]:
+    if isinstance(space, spaces.Dict):
+        for key in sorted(space.spaces, key=str):  # so the order of declaration does not matter
+            yield from _leaves(space[key], (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from _leaves(part, (*path, index))
+    elif isinstance(
+        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        yield path, space
+    else:
+        raise UsageError(
+            f"Observations of type {type(space).__name__} are not supported. Use Box, Discrete, "
+            "MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
+        )
+
+
+class _Part:
+    """One leaf of an observation space."""
+
+    def __init__(self, path: _Path, space: Space) -> None:
+        self.path = path
+        self.shape = space.shape or ()
+        self.image = _as_image(space)
+        self.is_number = isinstance(space, spaces.Box) and not self.image
+        self.is_bytes = self.image is not None and space.dtype in (np.uint8, np.bool_)
+        self.choices = None
+        self.size = math.prod(self.shape)
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            self.choices, self.start = _choices(space)
+            self.offsets = np.cumsum(self.choices) - self.choices
+            self.size = int(self.choices.sum())
+
+    def write(self, observation: Any, row: np.ndarray) -> None:
+        name = "observation" + "".join(f"[{key!r}]" for key in self.path)
+        try:
+            for key in self.path:
+                observation = observation[key]
+            value = np.asarray(observation)
+        except (LookupError, TypeError, ValueError) as error:
+            raise UsageError(f"Cannot read {name} as its space describes it: {error!r}") from None
+        if value.dtype.kind not in "biuf" or _squeezed(value.shape) != _squeezed(self.shape):
+            raise UsageError(
+                f"The {name} has shape {value.shape} and type {value.dtype}, but its space "
+                f"promises numbers of shape {self.shape}."
+            )
+        if self.choices is not None:
+            index = value.ravel() - self.start
+            if not ((index >= 0) & (index < self.choices) & (index % 1 == 0)).all():
+                raise UsageError(f"The {name} is {value}, which is outside its space.")
+            row[:] = 0
+            row[self.offsets + index.astype(np.int64)] = 1
+        elif self.image and self.image.channels_last:
+            row[:] = value.reshape(self.shape).transpose(2, 0, 1).ravel()
+        else:
+            row[:] = value.ravel()
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]
+
+
+def _choices(space: Space) -> tuple[np.ndarray, np.ndarray]:
+    """How many values each component of a discrete space has, and its first."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return np.ravel(counts).astype(np.int64), np.ravel(space.start).astype(np.int64)
+    size = math.prod(space.shape or ())
+    return np.full(size, 2), np.zeros(size, np.int64)
+
+
+class ObservationCodec:
+    """Lays any observation out as one row: pixels, then one-hot and binary parts, then numbers.
+
+    A row of nothing but byte images stays uint8. Saved agents depend on this layout.
+    """
+
+    def __init__(self, space: Space) -> None:
+        parts = [_Part(path, leaf) for path, leaf in _leaves(space)]
+        self._parts = sorted(parts, key=lambda part: (not part.image, part.is_number))
+        self.images = [part.image for part in self._parts if part.image]
+        self.size = sum(part.size for part in parts)
+        self.numbers = sum(part.size for part in parts if part.is_number)
+        self.dtype = np.uint8 if all(part.is_bytes for part in parts) else np.float32
+        if not self.size:
+            raise UsageError(f"The observation space {space} is empty: give the agent an input.")
+
+    def encode(self, observation: Any) -> np.ndarray:
+        """One observation as a new row [D]."""
+        row = np.empty(self.size, self.dtype)
+        start = 0
+        for part in self._parts:
+            part.write(observation, row[start : start + part.size])
+            start += part.size
+        return row
+
+    def describe(self) -> list[Any]:
+        """What an agent trained on this layout relies on, as JSON."""
+        return [
+            [
+                [str(key) for key in part.path],
+                list(part.shape),
+                None if part.choices is None else [part.start.tolist(), part.choices.tolist()],
+            ]
+            for part in self._parts
+        ]
+
+
+class ActionCodec:
+    """Turns what a policy draws into what the task takes.
+
+    A policy numbers its choices from 0, and sees every continuous range as -1 to 1.
+    """
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.continuous = isinstance(space, spaces.Box)
+        self.single = isinstance(space, spaces.Discrete)
+        self.choices: list[int] = []
+        if isinstance(space, spaces.Box):
+            if not space.is_bounded():
+                raise UsageError(
+                    f"The action space {space} has infinite bounds. Give it finite low and high."
+                )
+            self._low, self._high = (
+                space.low.ravel().astype(float),
+                space.high.ravel().astype(float),
+            )
+            self._middle = self._high / 2 + self._low / 2
+            self._radius = self._high / 2 - self._low / 2
+        elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            counts, self._start = _choices(space)
+            self.choices = counts.tolist()
+        else:
+            raise UsageError(
+                f"Actions of type {type(space).__name__} are not supported. Use Discrete, "
+                "MultiDiscrete, MultiBinary or a Box with finite bounds."
+            )
+        self.outputs = len(self._low) if self.continuous else sum(self.choices)
+
+    def decode(self, actions: np.ndarray) -> np.ndarray:
+        """A batch [N] or [N, A] of the policy's actions, as a new array of members of the space."""
+        if self.continuous:
+            scaled = self._middle + self._radius * actions
+            actions = np.minimum(np.maximum(scaled, self._low), self._high)
+            if np.dtype(self.space.dtype).kind != "f":
+                actions = actions.round()
+        else:
+            actions = actions + self._start
+        return actions.astype(self.space.dtype).reshape(len(actions), *(self.space.shape or ()))
+
+    def unbatch(self, decoded: np.ndarray) -> list[Any]:
+        """Decoded actions one by one, as `env.step` likes them: a Discrete action is an int."""
+        return decoded.tolist() if self.single else [np.asarray(action) for action in decoded]
+
+    def describe(self) -> list[Any]:
+        """What an agent trained on these actions relies on, as JSON."""
+        if self.continuous:
+            return ["continuous", self._low.tolist(), self._high.tolist()]
+        return ["discrete", self._start.tolist(), self.choices]

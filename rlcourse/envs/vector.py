@@ -1,0 +1,132 @@
+"""The environments as a lesson sees them: tensors in, tensors out, resets taken care of."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcourse.data import Step
+from rlcourse.envs.classic import BatchedTask, batched_task
+from rlcourse.envs.copies import Copies
+from rlcourse.envs.spaces import ActionCodec
+from rlcourse.envs.tasks import EnvSource, make_env
+from rlcourse.errors import NonFiniteError
+
+
+class Envs:
+    """`num_envs` copies of a task.
+
+    `observations` [N, D] is what to act on next. A copy whose episode ends starts another at
+    once, so every step is real experience. With `batched=False`, the copies are Gymnasium's own
+    even where the course has a faster twin. With `render`, `frame()` draws the first copy.
+    """
+
+    def __init__(
+        self,
+        env: EnvSource,
+        num_envs: int = 1,
+        seed: int = 0,
+        *,
+        batched: bool = True,
+        render: bool = False,
+    ) -> None:
+        self.num_envs = num_envs
+        self._first = first = make_env(env, render=render)
+        self.observation_space, self.action_space = first.observation_space, first.action_space
+        self.time_limit = first.spec.max_episode_steps if first.spec else None
+        self.frames_per_second: float = first.metadata.get("render_fps") or 30
+        self._actions = ActionCodec(self.action_space)
+        # seed + i would make neighbouring runs share all but one of their copies' streams.
+        seeds = np.random.SeedSequence(seed).generate_state(num_envs).tolist()
+        twin = batched_task(env, num_envs, seeds[0]) if batched and not render else None
+        self._task: BatchedTask | Copies = twin or Copies(
+            [first, *(make_env(env) for _ in range(num_envs - 1))], seeds
+        )
+        self._finished: list[tuple[float, int]] = []
+        self.reset()
+
+    def reset(self, *, once: bool = False) -> None:
+        """Start a new episode in every copy.
+
+        With `once`, each copy plays one episode and then waits: its rewards are 0, its actions
+        are ignored, and its entry in `running` is False.
+        """
+        self._once = once
+        self._running = np.ones(self.num_envs, bool)
+        self._returns = np.zeros(self.num_envs)
+        self._lengths = np.zeros(self.num_envs, np.int64)
+        self.observations = torch.from_numpy(self._start(np.arange(self.num_envs)))
+
+    @property
+    def running(self) -> Tensor:
+        """[N] bool: the copies that the next step will move."""
+        return torch.from_numpy(self._running.copy())
+
+    def step(self, actions: Tensor) -> Step:
+        """Apply the policy's actions. Continuous ones are clipped to -1 to 1 and then scaled."""
+        drawn = actions.detach().cpu().numpy()
+        if self._actions.continuous and not np.isfinite(drawn).all():
+            raise NonFiniteError(
+                "The policy's action is not finite: its weights have diverged. Lower learning_rate."
+            )
+        running = self._running if self._once else None
+        successors, rewards, terminated, truncated = self._task.step(
+            self._actions.decode(drawn), running
+        )
+        if running is not None:
+            rewards = np.where(running, rewards, 0.0)
+            terminated, truncated = terminated & running, truncated & running
+        _require_finite(successors, "an observation")
+        _require_finite(rewards, "a reward")
+        self._returns += rewards
+        self._lengths += self._running
+        ended = np.flatnonzero(terminated | truncated)
+        observations = successors
+        if len(ended):
+            self._finish(ended)
+            if not self._once:
+                observations = successors.copy()
+                observations[ended] = self._start(ended)
+        self.observations = torch.from_numpy(observations)
+        return Step(
+            torch.from_numpy(successors),
+            torch.from_numpy(rewards.astype(np.float32)),
+            torch.from_numpy(terminated),
+            torch.from_numpy(truncated & ~terminated),
+        )
+
+    def cut_off(self) -> None:
+        """After `reset(once=True)`: end the episodes still running, and count them as they are."""
+        self._finish(np.flatnonzero(self._running))
+
+    def take_episodes(self) -> list[tuple[float, int]]:
+        """The return and length of each episode that has ended since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def frame(self) -> np.ndarray:
+        """A picture [height, width, 3] of the first copy."""
+        return np.asarray(self._first.render())
+
+    def close(self) -> None:
+        self._task.close()
+
+    def _start(self, rows: np.ndarray) -> np.ndarray:
+        observations = self._task.reset(rows)
+        _require_finite(observations, "a first observation")
+        return observations
+
+    def _finish(self, rows: np.ndarray) -> None:
+        self._finished += zip(
+            self._returns[rows].tolist(), self._lengths[rows].tolist(), strict=True
+        )
+        self._returns[rows] = self._lengths[rows] = 0
+        self._running[rows] = not self._once
+
+
+def _require_finite(values: np.ndarray, what: str) -> None:
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        found = "NaN" if np.isnan(values).any() else "infinite"
+        raise NonFiniteError(
+            f"The task returned {what} that is {found}, so the run stopped before learning from "
+            "it. The fault is in the environment, not in the loss."
+        )

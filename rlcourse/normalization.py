@@ -1,0 +1,108 @@
+"""Bringing observations, rewards and advantages to a scale that networks learn from."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlcourse.data import Rollout
+
+_LIMIT = 10.0  # standard deviations; one outlier must not swamp an update
+_TINY = 1e-8
+
+
+def standardize(advantages: Tensor) -> Tensor:
+    """Zero mean and unit spread. One row, or equal rows, give zeros."""
+    exact = advantages.double()  # in float32 the mean of equal rows can differ from them
+    return ((exact - exact.mean()) / (exact.std(correction=0) + _TINY)).to(advantages.dtype)
+
+
+class ObservationNormalizer(nn.Module):
+    """Standardises the last `size` numbers of each row; the others are pixels or one-hot.
+
+    Calling it never changes it. Only `prime` and `update` do, so acting and evaluating are safe.
+    """
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    _shift: Tensor
+    _scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.size = size
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
+        self.register_buffer("_shift", torch.zeros(size), persistent=False)
+        self.register_buffer("_scale", torch.ones(size), persistent=False)
+        self.register_load_state_dict_post_hook(ObservationNormalizer._refresh)
+
+    def forward(self, observations: Tensor) -> Tensor:
+        if not self.size:
+            return observations
+        others = observations.shape[-1] - self.size
+        numbers = observations[..., others:] if others else observations
+        numbers = ((numbers - self._shift) * self._scale).clamp(-_LIMIT, _LIMIT)
+        return torch.cat([observations[..., :others], numbers], -1) if others else numbers
+
+    def update(self, observations: Tensor) -> None:
+        """Merge a batch [..., D] into the running mean and variance."""
+        if not self.size:
+            return
+        rows = observations[..., -self.size :].reshape(-1, self.size).double()
+        variance, mean = torch.var_mean(rows, 0, correction=0)
+        self.count += len(rows)
+        share = len(rows) / self.count
+        gap = mean - self.mean
+        self.mean += share * gap
+        self.variance.copy_((1 - share) * (self.variance + share * gap.square()) + share * variance)
+        self._refresh()
+
+    def prime(self, observations: Tensor) -> None:
+        """If nothing has been counted yet, adopt this batch's statistics without counting it.
+
+        The first update then sees normalised inputs. A new policy ignores its input, so this does
+        not change the probabilities with which the batch was collected.
+        """
+        if self.count == 0:
+            self.update(observations)
+            self.count.zero_()
+
+    def _refresh(self, _keys: object = None) -> None:
+        self._shift.copy_(self.mean)
+        self._scale.copy_(1 / (self.variance.sqrt() + _TINY))
+
+
+class RewardScaler(nn.Module):
+    """Divides rewards by the root mean square of their discounted sum, so values are near 1.
+
+    It never subtracts a mean: that would change whether the agent wants episodes to end.
+    """
+
+    count: Tensor
+    mean_square: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean_square", torch.zeros((), dtype=torch.float64))
+        self._sums = np.zeros(0)  # of the episodes under way; like them, not saved
+
+    def forward(self, rewards: Tensor) -> Tensor:
+        if self.mean_square == 0:
+            return rewards
+        return rewards / float(self.mean_square.sqrt())
+
+    def update(self, rollout: Rollout, gamma: float) -> None:
+        """Count a rollout that follows on from the previous one."""
+        rewards = rollout.rewards.cpu().numpy()
+        goes_on = ~(rollout.terminated | rollout.truncated).cpu().numpy()
+        if self._sums.shape != rewards.shape[1:]:
+            self._sums = np.zeros(rewards.shape[1:])
+        sums = np.empty(rewards.shape)
+        for t in range(len(rewards)):
+            sums[t] = gamma * self._sums + rewards[t]
+            self._sums = sums[t] * goes_on[t]
+        self.count += sums.size
+        self.mean_square += (np.square(sums).mean() - self.mean_square) * sums.size / self.count

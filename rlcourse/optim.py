@@ -1,0 +1,83 @@
+"""Changing parameters: gradient steps, schedules and slow copies."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+from rlcourse.errors import NonFiniteError
+
+
+class Adam(nn.Module):
+    """PyTorch's fused Adam, with its statistics as buffers so that they are saved with the agent.
+
+    It also spares each process the second or so that `torch.optim.Adam` spends on imports.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        super().__init__()
+        self._trained = list(parameters)
+        for index, parameter in enumerate(self._trained):
+            self.register_buffer(f"mean_{index}", torch.zeros_like(parameter))
+            self.register_buffer(f"square_{index}", torch.zeros_like(parameter))
+            self.register_buffer(f"steps_{index}", torch.zeros((), device=parameter.device))
+
+    def minimize(self, loss: Tensor, learning_rate: float, max_grad_norm: float = 0.0) -> float:
+        """Take one step downhill, and return the gradient's norm before clipping (0: no clip).
+
+        Parameters that the loss does not depend on stay exactly as they are. So do all of them
+        if the loss or its gradient is not finite.
+        """
+        if not math.isfinite(loss.item()):
+            raise NonFiniteError(_diverged(f"The loss is {loss.item()}"))
+        found = torch.autograd.grad(loss, self._trained, allow_unused=True)
+        used = [index for index, gradient in enumerate(found) if gradient is not None]
+        flat = torch.cat([found[index].reshape(-1) for index in used])
+        norm = float(flat.norm())
+        if not math.isfinite(norm):
+            raise NonFiniteError(_diverged(f"The gradient of the loss has norm {norm}"))
+        if 0 < max_grad_norm < norm:
+            flat *= max_grad_norm / norm
+        parameters = [self._trained[index] for index in used]
+        pieces = flat.split([parameter.numel() for parameter in parameters])
+        state: list[Any] = list(self._buffers.values())
+        means, squares, steps = ([state[3 * index + k] for index in used] for k in range(3))
+        with torch.no_grad():
+            adam(
+                parameters,
+                [piece.view_as(like) for piece, like in zip(pieces, parameters, strict=True)],
+                means,
+                squares,
+                [],
+                steps,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                lr=learning_rate,
+                weight_decay=0.0,
+                eps=1e-8,
+                maximize=False,
+            )
+        return norm
+
+
+def _diverged(what: str) -> str:
+    return (
+        f"{what}, so training stopped and this step was not taken. Look in the loss for a "
+        "division by zero or the log of zero, or lower learning_rate."
+    )
+
+
+def decayed(start: float, floor: float, progress: float) -> float:
+    """A straight line from `start` at progress 0 to `floor * start` at 1, and flat from there."""
+    return start * (1 + (floor - 1) * min(max(progress, 0.0), 1.0))
+
+
+@torch.no_grad()
+def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
+    """Move each parameter of `target` the fraction `tau` of the way to `source`."""
+    torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), tau)

@@ -1,0 +1,53 @@
+"""Returns and advantages. Tensors are time-major, [T, N]. Results are targets: no gradient."""
+
+import torch
+from torch import Tensor
+
+from rlcourse.shapes import same_shape
+
+
+@torch.no_grad()
+def reward_to_go(rewards: Tensor, gamma: float) -> Tensor:
+    """G_t = sum over k of gamma^k r_(t+k), for columns that each hold one zero-padded episode."""
+    rewards = rewards * 1.0
+    return _backward_sum(rewards, torch.full_like(rewards, gamma))
+
+
+@torch.no_grad()
+def td_errors(
+    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, *, gamma: float
+) -> Tensor:
+    """delta_t = r_t + gamma V(s_(t+1)) - V(s_t), where nothing follows a termination."""
+    same_shape(rewards=rewards, values=values, next_values=next_values, terminated=terminated)
+    return rewards + gamma * next_values.masked_fill(terminated.bool(), 0) - values
+
+
+@torch.no_grad()
+def gae(
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    lam: float,
+) -> Tensor:
+    """Generalised advantage estimates (Schulman et al., 2016).
+
+    `next_values[t]` is the value of the true successor of step t, also at a time limit.
+    Termination stops the bootstrap; either ending stops the trace.
+    """
+    same_shape(terminated=terminated, truncated=truncated)
+    errors = td_errors(rewards, values, next_values, terminated, gamma=gamma)
+    goes_on = ~(terminated.bool() | truncated.bool())
+    return _backward_sum(errors, gamma * lam * goes_on.to(errors.dtype))
+
+
+def _backward_sum(terms: Tensor, decays: Tensor) -> Tensor:
+    """x_t = terms_t + decays_t x_(t+1), with nothing after the last row."""
+    sums = terms.clone()
+    rows, factors = sums.unbind(), decays.unbind()
+    for t in reversed(range(len(rows) - 1)):
+        rows[t].addcmul_(factors[t], rows[t + 1])
+    return sums

@@ -1,0 +1,1 @@
+"""Driving, evaluating and saving a lesson's agent. A run is handed its lesson."""

@@ -1,0 +1,89 @@
+"""What happened during a run, as two tables of numbers."""
+
+import math
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from rlcourse.data import Progress
+
+_RECENT_EPISODES = 20
+_BOOKKEEPING = ("step", "seconds", "return")
+
+
+class Table(Mapping[str, np.ndarray]):
+    """Named columns that grow by rows. A value that a row lacks is NaN."""
+
+    def __init__(self, columns: Mapping[str, np.ndarray]) -> None:
+        self._columns = {name: array("d", values) for name, values in columns.items()}
+        self.rows = max(map(len, self._columns.values()), default=0)
+
+    def append(self, row: Mapping[str, float]) -> None:
+        for name in row:
+            if name not in self._columns:
+                self._columns[name] = array("d", [math.nan] * self.rows)
+        for name, column in self._columns.items():
+            column.append(row.get(name, math.nan))
+        self.rows += 1
+
+    def last(self, name: str, rows: int = 1) -> Sequence[float]:
+        return self._columns[name][-rows:]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.array(self._columns[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+
+class History:
+    """`metrics` has a row per update and `episodes` a row per finished training episode.
+
+    The metric "return" is the mean of the latest 20 episodes, or of all that ended during the
+    update if those are more. "seconds" counts training alone, without drawing or saving.
+    """
+
+    def __init__(self) -> None:
+        self.metrics = Table({name: np.empty(0) for name in _BOOKKEEPING})
+        self.episodes = Table({name: np.empty(0) for name in ("step", "return", "length")})
+
+    def record(
+        self, progress: Progress, episodes: Sequence[tuple[float, int]], seconds: float
+    ) -> None:
+        for total, length in episodes:
+            self.episodes.append({"step": progress.step, "return": total, "length": length})
+        recent = self.episodes.last("return", max(len(episodes), _RECENT_EPISODES))
+        mean = sum(recent) / len(recent) if recent else math.nan
+        own = {"step": progress.step, "seconds": self.seconds + seconds, "return": mean}
+        self.metrics.append({**progress.metrics, **own})
+
+    def curve(self, name: str, points: int) -> tuple[np.ndarray, np.ndarray]:
+        """Steps and values of a metric, with neighbours averaged to leave at most `points`."""
+        if name not in self.metrics:
+            return np.empty(0), np.empty(0)
+        pairs = np.array([self.metrics["step"], self.metrics[name]])
+        pairs = pairs[:, np.isfinite(pairs[1])]
+        if (count := pairs.shape[1]) > points:
+            edges = np.linspace(0, count, points + 1).astype(int)
+            pairs = np.add.reduceat(pairs, edges[:-1], axis=1) / np.diff(edges)
+        return pairs[0], pairs[1]
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.metrics.last("seconds"))
+
+    @property
+    def recent_return(self) -> float:
+        return self.metrics.last("return")[0] if self.metrics.rows else math.nan
+
+    @property
+    def diagnostics(self) -> list[str]:
+        """The names of the lesson's own metrics, in the order in which it gave them."""
+        return [name for name in self.metrics if name not in _BOOKKEEPING]

@@ -1,0 +1,65 @@
+"""Keeping a run's results independent of whatever else the process does."""
+
+import random
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+import torch
+
+_GLOBALS = threading.RLock()
+
+
+class Purpose(IntEnum):
+    """Each use of a seed has its own stream, so evaluation never replays a training start."""
+
+    TRAINING = 0
+    ENVIRONMENTS = 1
+    EVALUATION = 2
+
+
+def derive_seed(seed: int, purpose: Purpose, index: int = 0) -> int:
+    sequence = np.random.SeedSequence(seed, spawn_key=(int(purpose), index))
+    return int(sequence.generate_state(1, np.uint64)[0])
+
+
+class Isolation:
+    """Private states for the global random generators of PyTorch, NumPy and Python.
+
+    Inside `active()`, lessons and tasks may draw from the global generators as people normally
+    do. Plots, evaluation and other runs in between neither disturb them nor are disturbed.
+    PyTorch also keeps to one thread there, which is the fastest for small networks and makes
+    sums independent of the number of cores.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._states: tuple[Any, ...] = (
+            torch.Generator().manual_seed(seed).get_state(),
+            np.random.MT19937(seed),
+            random.Random(seed).getstate(),
+        )
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with _GLOBALS, torch.enable_grad():
+            threads = torch.get_num_threads()
+            outside = _swap(self._states)
+            try:
+                if threads != 1:
+                    torch.set_num_threads(1)
+                yield
+            finally:
+                self._states = _swap(outside)
+                if threads != 1:
+                    torch.set_num_threads(threads)
+
+
+def _swap(states: tuple[Any, ...]) -> tuple[Any, ...]:
+    before = torch.get_rng_state(), np.random.get_bit_generator(), random.getstate()
+    torch.set_rng_state(states[0])
+    np.random.set_bit_generator(states[1])
+    random.setstate(states[2])
+    return before

@@ -1,0 +1,208 @@
+"""One agent learning one task."""
+
+import math
+import time
+from collections.abc import Generator, Iterator
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlcourse.config import BaseConfig, Setting
+from rlcourse.data import Progress
+from rlcourse.envs import Envs
+from rlcourse.envs.spaces import ActionCodec, ObservationCodec
+from rlcourse.envs.tasks import EnvSource
+from rlcourse.errors import NonFiniteError, UsageError
+from rlcourse.runs import storage
+from rlcourse.runs.evaluation import Evaluation, evaluate
+from rlcourse.runs.history import History
+from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
+from rlcourse.runs.lesson import Lesson
+from rlcourse.runs.state import restore, snapshot
+
+SEED = Setting(low=0, high=2**32 - 1, kind=int)
+COUNT = Setting(low=1, high=10**10 - 1, kind=int)
+_SECONDS_BETWEEN_SAVES = 20.0
+
+
+class Run:
+    """Made by `rlcourse.start`, `train` or `load`. Iterate over it to train."""
+
+    def __init__(
+        self,
+        lesson: Lesson,
+        env: EnvSource,
+        seed: int,
+        config: BaseConfig,
+        saved: storage.Saved | None = None,
+    ) -> None:
+        self.env, self.config = env, config
+        self.seed: int = SEED.parse("seed", seed)
+        self.history = saved.history if saved else History()
+        self.changes: list[dict[str, Any]] = saved.changes if saved else []
+        self.folder: Path | None = None
+        self.interrupted = False
+        self._lesson = lesson
+        self._updates: Iterator[Progress] | None = None
+        self._saved_at = time.monotonic()
+        # A loaded run starts new episodes, from new streams so that it repeats nothing.
+        done = self.history.metrics.rows
+        self._isolation = Isolation(derive_seed(self.seed, Purpose.TRAINING, done))
+        with self._isolation.active():
+            seed = derive_seed(self.seed, Purpose.ENVIRONMENTS, done)
+            self._envs = envs = Envs(env, config.num_envs, seed)
+            self.agent = lesson.Agent(envs.observation_space, envs.action_space, config)
+        self._observations = ObservationCodec(envs.observation_space)
+        self._actions = ActionCodec(envs.action_space)
+        self._envs_in_doubt = False
+        if saved:
+            self._restore(saved)
+
+    @property
+    def step(self) -> int:
+        """Environment steps so far."""
+        return self.agent.step
+
+    @property
+    def task(self) -> str:
+        """The task's id, or the name of the callable that makes it."""
+        return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", "env")
+
+    def __repr__(self) -> str:
+        return (
+            f"<{self.config.lesson} on {self.task}, seed {self.seed}: "
+            f"{self.step:,} steps in {self.history.seconds:.1f} s>"
+        )
+
+    def __iter__(self) -> Iterator[Progress]:
+        return self.until(None)
+
+    def until(self, step: int | None) -> Generator[Progress, None, None]:
+        """Train up to `step` (None: `total_steps`), yielding after each update.
+
+        However the loop ends, the agent stays usable, and is saved if the run has a folder.
+        """
+        goal = None if step is None else COUNT.parse("until", step)
+        began = self.step
+        try:
+            while self.step < (goal or self.config.total_steps) and (progress := self._advance()):
+                if self.folder and time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+                    self.save()
+                yield progress
+        finally:
+            if self.folder and self.step != began:
+                self.save()
+
+    def _advance(self) -> Progress | None:
+        began = time.perf_counter()
+        try:
+            with self._isolation.active():
+                if self._envs_in_doubt:
+                    self._envs.reset()
+                    self._envs_in_doubt = False
+                if self._updates is None:
+                    self._updates = self._lesson.train(self.agent, self._envs, self.config)
+                progress = next(self._updates, None)
+        except BaseException:
+            # The generator is dead, and some copies may have moved while others have not.
+            self._updates, self._envs_in_doubt = None, True
+            raise
+        if progress is None:
+            self._updates = None
+            return None
+        metrics = {name: _plain(value) for name, value in progress.metrics.items()}
+        progress = Progress(progress.step, metrics)
+        self.history.record(progress, self._envs.take_episodes(), time.perf_counter() - began)
+        for name, value in metrics.items():
+            if "loss" in name and not math.isfinite(value):
+                raise NonFiniteError(f"The {name} is {value} at step {self.step:,}.")
+        return progress
+
+    def configure(self, /, **settings: Any) -> None:
+        """Change settings from the next update on, keeping the agent and its episodes."""
+        config = self.config.changed(**settings)
+        changed = config.differences(self.config)
+        for name in changed:
+            if config.settings()[name].fixed:
+                raise UsageError(f"{name} cannot change during a run. Start a new run with it.")
+        if changed:
+            before = self.config.differences(config)
+            self.changes.append({"step": self.step, "from": before, "to": changed})
+            self.config = config
+            if isinstance(self._updates, Generator):
+                self._updates.close()
+            self._updates = None
+
+    @torch.no_grad()
+    def act(self, observation: Any, *, greedy: bool = True) -> Any:
+        """One observation from the task, to one action for its `step`."""
+        row = torch.from_numpy(self._observations.encode(observation))
+        if not row.isfinite().all():
+            raise NonFiniteError("The observation holds a NaN or an infinity.")
+        policy = self.agent.policy(row[None])
+        action = policy.mode() if greedy else policy.sample()
+        return self._actions.unbatch(self._actions.decode(action.cpu().numpy()))[0]
+
+    def evaluate(
+        self,
+        episodes: int = 20,
+        *,
+        seed: int = 0,
+        greedy: bool = True,
+        max_steps: int | None = None,
+    ) -> Evaluation:
+        """Play whole episodes of Gymnasium's own task, from starts that `seed` alone decides."""
+        episodes, seed = COUNT.parse("episodes", episodes), SEED.parse("seed", seed)
+        max_steps = None if max_steps is None else COUNT.parse("max_steps", max_steps)
+        return evaluate(self.agent, self.env, episodes, seed, greedy, max_steps)
+
+    def save(self, folder: str | PathLike[str] | None = None) -> None:
+        """Write the run to its folder, or to a new one, which becomes its folder."""
+        target = self.folder if folder is None else Path(folder).expanduser().resolve()
+        if target is None:
+            raise UsageError("This run has no folder yet. Name one: run.save('runs/first').")
+        if target != self.folder:
+            storage.refuse_to_overwrite(target)
+        saved = storage.Saved(
+            lesson=self.config.lesson,
+            env=self.env if isinstance(self.env, str) else None,
+            seed=self.seed,
+            settings=vars(self.config),
+            changes=self.changes,
+            spaces=self._spaces(),
+            agent=snapshot(self.agent),
+            history=self.history,
+        )
+        storage.write(target, saved)
+        self.folder, self._saved_at = target, time.monotonic()
+
+    def close(self) -> None:
+        """Release the training environments, for tasks that hold a window or a process."""
+        self._envs.close()
+
+    def _spaces(self) -> dict[str, Any]:
+        return {"observation": self._observations.describe(), "action": self._actions.describe()}
+
+    def _restore(self, saved: storage.Saved) -> None:
+        for name, layout in self._spaces().items():
+            if saved.spaces.get(name) != layout:
+                space = getattr(self._envs, f"{name}_space")
+                raise UsageError(
+                    f"The saved agent was not trained on the {name} space of {self.task}, "
+                    f"{space}. Load it with the task that it learned."
+                )
+        try:
+            restore(self.agent, saved.agent)
+        except (KeyError, RuntimeError, TypeError, ValueError) as error:
+            detail = " ".join(str(error).split())[:300]
+            raise UsageError(
+                f"The checkpoint does not fit the {saved.lesson} agent that the settings describe. "
+                "If settings.json was edited, put the network's settings back. If the run used "
+                f"your own Agent, pass lesson=(Config, Agent, train). ({detail})"
+            ) from None
+
+
+def _plain(value: Any) -> float:
+    return float(value.detach() if isinstance(value, torch.Tensor) else value)

@@ -1,0 +1,51 @@
+"""What is generated from a lesson's notebook: its module and its exercise edition."""
+
+import copy
+import re
+
+import nbformat
+from nbformat import NotebookNode
+
+_SOLUTION = re.compile(r"^( *)# solution\n(.*?)^ *# end solution$\n?", re.MULTILINE | re.DOTALL)
+_CHECK = re.compile(r"^check\((\w+)\)$", re.MULTILINE)
+_FOR_ONE_EDITION = re.compile(r"<!-- solved -->.*?<!-- end solved -->", re.DOTALL)
+_LOCAL_LINK = re.compile(r"\]\(\.\./")
+
+
+def _replace_solutions(source: str, replacement: str) -> str:
+    replaced = _SOLUTION.sub(replacement, source).rstrip("\n")
+    if re.search(r"^ *# (end )?solution *$", replaced, re.MULTILINE):
+        raise ValueError(f"'# solution' and '# end solution' do not pair up in:\n{source}")
+    return replaced
+
+
+def module(notebook: NotebookNode, file_name: str) -> str:
+    """The cells that start with `# export`, as one Python file."""
+    cells = [
+        _replace_solutions(cell.source.removeprefix("# export\n"), r"\2").strip("\n")
+        for cell in notebook.cells
+        if cell.cell_type == "code" and cell.source.startswith("# export\n")
+    ]
+    header = f'"""Generated from notebooks/{file_name} by tools/sync.py. Edit the notebook."""'
+    return header + "\n\n" + "\n\n\n".join(cells) + "\n"
+
+
+def exercises(notebook: NotebookNode, file_name: str) -> NotebookNode:
+    """The lesson with its solutions blanked and no outputs."""
+    edition = copy.deepcopy(notebook)
+    edition.metadata.pop("rlcourse", None)
+    note = (
+        "This is the exercise edition: where a function says `raise NotImplementedError`, you "
+        "write it. A check follows each one, and says how to go on if you are stuck. "
+        f"The [solved edition](../{file_name}) has the answers and all outputs."
+    )
+    for cell in edition.cells:
+        if cell.cell_type == "markdown":
+            cell.source = _FOR_ONE_EDITION.sub(note, _LOCAL_LINK.sub("](../../", cell.source))
+        elif cell.cell_type == "code":
+            source = cell.source.removeprefix("# export\n")
+            source = _replace_solutions(source, r"\1raise NotImplementedError  # your code here\n")
+            way_on = r'# \1 = check.reference("\1")  # uncomment to skip\ncheck(\1)'
+            cell.update(source=_CHECK.sub(way_on, source), outputs=[], execution_count=None)
+    nbformat.validate(edition)
+    return edition

@@ -1,0 +1,63 @@
+"""Running a lesson and keeping outputs that read well without a kernel."""
+
+import hashlib
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from nbclient import NotebookClient
+from nbformat import NotebookNode, from_dict
+
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+_METADATA = {
+    "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
+    "language_info": {"name": "python", "pygments_lexer": "ipython3"},
+}
+
+
+def fingerprint(notebook: NotebookNode, kinds: tuple[str, ...] = ("code",)) -> str:
+    sources = [cell.source for cell in notebook.cells if cell.cell_type in kinds]
+    return hashlib.sha256("\0".join(sources).encode()).hexdigest()[:16]
+
+
+def refresh(notebook: NotebookNode) -> None:
+    """Run every cell in a fresh kernel, and note which code the outputs belong to."""
+    with tempfile.TemporaryDirectory() as folder:
+        client = NotebookClient(
+            notebook,
+            timeout=900,
+            kernel_name="python3",
+            record_timing=False,
+            store_widget_state=False,
+            coalesce_streams=True,
+        )
+        client.execute(cwd=folder)
+    notebook.metadata["rlcourse"] = {"outputs_of": fingerprint(notebook)}
+
+
+def tidy(notebook: NotebookNode) -> None:
+    """Drop what varies by machine, and widget views, which say "model not found" when reopened."""
+    own = {key: value for key, value in notebook.metadata.items() if key == "rlcourse"}
+    notebook.metadata = from_dict(_METADATA | own)
+    for cell in notebook.cells:
+        cell.metadata = from_dict({key: v for key, v in cell.metadata.items() if key == "tags"})
+        for output in cell.get("outputs", []):
+            output.get("data", {}).pop(_WIDGET, None)
+
+
+def problems(notebook: NotebookNode) -> list[str]:
+    """Why the outputs are not fit to commit."""
+    found = []
+    if notebook.metadata.get("rlcourse", {}).get("outputs_of") != fingerprint(notebook):
+        found.append("its code has changed since its outputs were made: sync with --refresh")
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    if any(output.output_type == "error" or output.get("name") == "stderr" for output in outputs):
+        found.append("an output holds an error or a warning")
+    texts = [
+        output.get("text") or output.get("data", {}).get("text/plain", "") for output in outputs
+    ]
+    places = "|".join(re.escape(f"{place}{os.sep}") for place in (Path.cwd(), Path.home()))
+    if re.search(f"{places}|site-packages", "".join(texts)):
+        found.append("an output holds a local path")
+    return found
