@@ -30,9 +30,9 @@ def set_up() -> None:
     if PYTHON.exists() and STAMP.exists() and STAMP.read_text() == wanted_stamp():
         return
     print("Installing the course into .venv. This takes a few minutes, once.", flush=True)
-    if not (PYTHON.exists() and any(PYTHON.parent.glob("pip*"))):
-        if subprocess.call([sys.executable, "-m", "venv", str(ENVIRONMENT)]):
-            sys.exit("Could not create .venv. On Debian or Ubuntu: sudo apt install python3-venv")
+    usable = PYTHON.exists() and any(PYTHON.parent.glob("pip*"))
+    if not usable and subprocess.call([sys.executable, "-m", "venv", str(ENVIRONMENT)]):
+        sys.exit("Could not create .venv. On Debian or Ubuntu: sudo apt install python3-venv")
     install = ["install", "--constraint", "constraints.txt", "--editable", ".[render,test]"]
     if subprocess.call([str(PYTHON), "-m", "pip", *install], cwd=ROOT):
         sys.exit("Installing failed: pip says why above. Run the same command to try again.")

@@ -12,6 +12,7 @@ from typing import Any
 
 from rlcourse.api import load, resume
 from rlcourse.catalog import LESSONS, default_task, find_lesson
+from rlcourse.envs.tasks import make_env
 from rlcourse.errors import NonFiniteError, UsageError
 from rlcourse.runs.run import Run
 
@@ -125,6 +126,7 @@ def _report(run: Run, episodes: Any) -> Report:
 def _settings(options: argparse.Namespace) -> Report:
     kind = find_lesson(options.lesson).Config
     task = options.env or default_task(kind)
+    make_env(task).close()  # a misspelt task must not pass for one without a preset
     config = kind.for_task(task)
     source = "its preset" if task in kind.presets else "no preset, so these are the defaults"
     lines = [f"{kind.lesson} on {task} ({source}):"]

@@ -87,7 +87,7 @@ class RewardScaler(nn.Module):
         super().__init__()
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean_square", torch.zeros((), dtype=torch.float64))
-        self._sums = np.zeros(0)  # of the episodes under way; like them, not saved
+        self._sums: np.ndarray = np.zeros(0)  # of the episodes under way; like them, not saved
 
     def forward(self, rewards: Tensor) -> Tensor:
         if self.mean_square == 0:

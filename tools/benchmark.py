@@ -40,7 +40,8 @@ def _one_run(lesson: str, task: str, seed: int) -> tuple[History, float, float]:
     run = rlcourse.train(lesson, task, seed=seed, progress=False)
     if run.interrupted:
         raise KeyboardInterrupt
-    return run.history, run.evaluate(20, seed=seed).mean, _peak_megabytes()
+    # Each run gets its own 20 starts, so that no one lucky or unlucky set colours all scores.
+    return run.history, run.evaluate(20, seed=20 * seed).mean, _peak_megabytes()
 
 
 def measure(lesson: str, task: str, jobs: int) -> Band:

@@ -42,7 +42,7 @@ class _Panel:
         self._axes = axes = style.dress(canvas.figure.add_axes((x, y, across, up)))
         self._x_label = "environment steps" if bottom == 0 else ""
         style.step_axis(axes, 5 if self._main else 3)
-        axes.yaxis.set_major_locator(MaxNLocator(5 if self._main else 3))
+        axes.yaxis.set_major_locator(MaxNLocator(6 if self._main else 4, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value, 12):.4g}"))
         # Fixed places spare matplotlib from measuring every tick label twice.
         axes.xaxis.set_label_coords(0.5, -22 / inner[3])

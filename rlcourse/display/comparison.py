@@ -32,7 +32,7 @@ def plot_comparison(
     if metric and log:
         axes[1].set_yscale("log")
     axes[-1].set(xticks=[], xlim=(-0.5, len(outcomes) - 0.5))
-    style.label(axes[-1], "a dot per seed; bar: mean, 95% interval", "final greedy score")
+    style.label(axes[-1], "dots: seeds\nbars: mean, 95% interval", "final greedy score")
     box = figure.legend(
         axes[0].lines,
         list(outcomes),

@@ -54,7 +54,7 @@ def _control(name: str, setting: Setting, value: Any) -> ipywidgets.Widget:
         return ipywidgets.SelectionSlider(options=[(f"{n:,}", n) for n in rungs], **common)
     if setting.kind is int:
         return ipywidgets.IntSlider(min=low, max=high, **common)
-    common["readout_format"] = ".3~g"
+    common["readout_format"] = ".3g"
     if setting.log and low > 0:
         return ipywidgets.FloatLogSlider(
             min=math.log10(low), max=math.log10(high), step=0.05, **common

@@ -121,7 +121,7 @@ class Dashboard:
             self.film.layout.display = "none"
         self.state = "training"
         self._show(draw=False)
-        # Colab is reported not to show updates made after a callback returns, so there Train blocks.
+        # Colab is reported not to show updates made after a callback, so there Train blocks.
         if self._kernel.loop is None or "google.colab" in sys.modules:
             with deferred_interrupt() as asked:
                 while self.advance(_SLICE):
@@ -275,7 +275,7 @@ def dashboard(
     featured: Sequence[str] = (),
     **settings: Any,
 ) -> Dashboard:
-    """A panel that trains `lesson`, with `runs` to compare against and `featured` settings in view."""
+    """A panel that trains `lesson`, with `runs` to compare with and `featured` settings in view."""
     panel = Dashboard(lesson, env, runs, featured, settings)
     name = find_lesson(lesson).Config.lesson
     if name in _LATEST:

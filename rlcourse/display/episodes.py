@@ -44,9 +44,9 @@ class Replay:
 def replay(runs: Run | Mapping[str, Run], *, seed: int = 0, greedy: bool = True) -> Replay:
     """One episode of a run, or of several labelled runs side by side from the same start."""
     labelled = {"": runs} if isinstance(runs, Run) else runs
-    stream = derive_seed(SEED.parse("seed", seed), Purpose.EVALUATION)
+    seed = SEED.parse("seed", seed)
     with _headless():
-        films = [_film(run, label, stream, greedy) for label, run in labelled.items()]
+        films = [_film(run, label, seed, greedy) for label, run in labelled.items()]
     reels = [frames for frames, _ in films]
     sheets = [
         _side_by_side([reel[min(index, len(reel) - 1)] for reel in reels])
@@ -69,7 +69,10 @@ def replay(runs: Run | Mapping[str, Run], *, seed: int = 0, greedy: bool = True)
 def _film(run: Run, label: str, seed: int, greedy: bool) -> tuple[list[Image.Image], int]:
     """The frames of an episode, and the milliseconds to show each."""
     font = ImageFont.load_default(12)
-    with Isolation(seed).active(), closing(Envs(run.env, 1, seed, render=True)) as envs:
+    with (
+        Isolation(derive_seed(seed, Purpose.EVALUATION)).active(),
+        closing(Envs(run.env, 1, range(seed, seed + 1), render=True, once=True)) as envs,
+    ):
         stride = math.ceil(max(envs.frames_per_second / 20, (envs.time_limit or 0) / _MOST_FRAMES))
         frames, steps = [], 0
         for _ in play(run.agent, envs, greedy, stride * _MOST_FRAMES):

@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable
+from importlib import import_module
+from typing import Any
 
 import gymnasium
 
@@ -42,17 +44,18 @@ def make_env(source: EnvSource, *, render: bool = False) -> gymnasium.Env:
     return env
 
 
-def _from_id(name: str, render_mode: str | None = None) -> gymnasium.Env:
-    if name.count(":") > 1 or name.startswith((":", ".")):
+def _from_id(name: str, **options: Any) -> gymnasium.Env:
+    module, _, bare = name.rpartition(":")
+    if ":" in name and not all(part.isidentifier() for part in module.split(".")):
         raise UsageError(f"Cannot read the task {name!r}. Write Name-v0 or module:Name-v0.")
     try:
-        return (
-            gymnasium.make(name, render_mode=render_mode) if render_mode else gymnasium.make(name)
-        )
+        if module:
+            import_module(module)
+        # Gymnasium would guess a missing version, and the task's preset would then not apply.
+        if bare not in gymnasium.registry:
+            raise unknown("task", bare, gymnasium.registry)
+        return gymnasium.make(bare, **options)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise UsageError(f"The task {name!r} needs a module that is missing: {error}") from None
     except gymnasium.error.Error as error:
-        bare = name.rpartition(":")[2]
-        if bare in gymnasium.registry:
-            raise UsageError(f"Gymnasium cannot make {name!r}: {error}") from None
-        raise unknown("task", bare, gymnasium.registry) from None
+        raise UsageError(f"Gymnasium cannot make {name!r}: {error}") from None

@@ -18,31 +18,40 @@ class Envs:
     `observations` [N, D] is what to act on next. A copy whose episode ends starts another at
     once, so every step is real experience. With `batched=False`, the copies are Gymnasium's own
     even where the course has a faster twin. With `render`, `frame()` draws the first copy.
+    A range as `seed` gives each copy its seed directly. `once` goes to the first `reset`.
+
+    Copies that start together reach their time limit together, so a short rollout would show only
+    one phase of the episode. With `stagger`, each copy's first episode is truncated at a different
+    step. Those shortened episodes are left out of `take_episodes`.
     """
 
     def __init__(
         self,
         env: EnvSource,
         num_envs: int = 1,
-        seed: int = 0,
+        seed: int | range = 0,
         *,
         batched: bool = True,
         render: bool = False,
+        stagger: bool = False,
+        once: bool = False,
     ) -> None:
         self.num_envs = num_envs
+        self._stagger = stagger
         self._first = first = make_env(env, render=render)
         self.observation_space, self.action_space = first.observation_space, first.action_space
         self.time_limit = first.spec.max_episode_steps if first.spec else None
         self.frames_per_second: float = first.metadata.get("render_fps") or 30
         self._actions = ActionCodec(self.action_space)
         # seed + i would make neighbouring runs share all but one of their copies' streams.
-        seeds = np.random.SeedSequence(seed).generate_state(num_envs).tolist()
+        spread = np.random.SeedSequence(seed).generate_state(num_envs).tolist()
+        seeds = list(seed) if isinstance(seed, range) else spread
         twin = batched_task(env, num_envs, seeds[0]) if batched and not render else None
         self._task: BatchedTask | Copies = twin or Copies(
             [first, *(make_env(env) for _ in range(num_envs - 1))], seeds
         )
         self._finished: list[tuple[float, int]] = []
-        self.reset()
+        self.reset(once=once)
 
     def reset(self, *, once: bool = False) -> None:
         """Start a new episode in every copy.
@@ -54,7 +63,11 @@ class Envs:
         self._running = np.ones(self.num_envs, bool)
         self._returns = np.zeros(self.num_envs)
         self._lengths = np.zeros(self.num_envs, np.int64)
-        self.observations = torch.from_numpy(self._start(np.arange(self.num_envs)))
+        rows = np.arange(self.num_envs)
+        self._cut_at = None  # the length at which each copy's episode is cut short; 0: never
+        if self._stagger and self.time_limit and not once:
+            self._cut_at = rows * self.time_limit // self.num_envs
+        self.observations = torch.from_numpy(self._start(rows))
 
     @property
     def running(self) -> Tensor:
@@ -79,10 +92,15 @@ class Envs:
         _require_finite(rewards, "a reward")
         self._returns += rewards
         self._lengths += self._running
+        whole = terminated | truncated
+        if self._cut_at is not None:
+            truncated = truncated | (self._lengths == self._cut_at)
+            self._cut_at[terminated | truncated] = 0
+            self._cut_at = self._cut_at if self._cut_at.any() else None
         ended = np.flatnonzero(terminated | truncated)
         observations = successors
         if len(ended):
-            self._finish(ended)
+            self._finish(ended, logged=ended[whole[ended]])
             if not self._once:
                 observations = successors.copy()
                 observations[ended] = self._start(ended)
@@ -96,7 +114,8 @@ class Envs:
 
     def cut_off(self) -> None:
         """After `reset(once=True)`: end the episodes still running, and count them as they are."""
-        self._finish(np.flatnonzero(self._running))
+        rows = np.flatnonzero(self._running)
+        self._finish(rows, logged=rows)
 
     def take_episodes(self) -> list[tuple[float, int]]:
         """The return and length of each episode that has ended since the last call."""
@@ -115,10 +134,9 @@ class Envs:
         _require_finite(observations, "a first observation")
         return observations
 
-    def _finish(self, rows: np.ndarray) -> None:
-        self._finished += zip(
-            self._returns[rows].tolist(), self._lengths[rows].tolist(), strict=True
-        )
+    def _finish(self, rows: np.ndarray, logged: np.ndarray) -> None:
+        returns, lengths = self._returns[logged].tolist(), self._lengths[logged].tolist()
+        self._finished += zip(returns, lengths, strict=True)
         self._returns[rows] = self._lengths[rows] = 0
         self._running[rows] = not self._once
 

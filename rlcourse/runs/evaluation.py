@@ -43,8 +43,7 @@ class Evaluation:
 
 
 def play(agent: BaseAgent, envs: Envs, greedy: bool, max_steps: int | None) -> Iterator[None]:
-    """Play one episode in every copy, pausing before each step."""
-    envs.reset(once=True)
+    """Play out the episodes that `reset(once=True)` began, pausing before each step."""
     for _ in range(max_steps or envs.time_limit or STEPS_WITHOUT_LIMIT):
         if not envs.running.any():
             break
@@ -58,10 +57,13 @@ def evaluate(
     agent: BaseAgent, env: EnvSource, episodes: int, seed: int, greedy: bool, max_steps: int | None
 ) -> Evaluation:
     finished, cut_off = [], 0
-    for done in range(0, episodes, _AT_ONCE):
-        stream = derive_seed(seed, Purpose.EVALUATION, done)
-        copies = min(_AT_ONCE, episodes - done)
-        with Isolation(stream).active(), closing(Envs(env, copies, stream, batched=False)) as envs:
+    for first in range(seed, seed + episodes, _AT_ONCE):
+        starts = range(first, min(first + _AT_ONCE, seed + episodes))
+        isolation = Isolation(derive_seed(first, Purpose.EVALUATION))
+        with (
+            isolation.active(),
+            closing(Envs(env, len(starts), starts, batched=False, once=True)) as envs,
+        ):
             for _ in play(agent, envs, greedy, max_steps):
                 pass
             cut_off += int(envs.running.sum())

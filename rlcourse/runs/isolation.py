@@ -11,10 +11,11 @@ import numpy as np
 import torch
 
 _GLOBALS = threading.RLock()
+_NUMPY: Any = np.random  # its type stubs leave out get_bit_generator and set_bit_generator
 
 
 class Purpose(IntEnum):
-    """Each use of a seed has its own stream, so evaluation never replays a training start."""
+    """Each use of a seed has its own stream."""
 
     TRAINING = 0
     ENVIRONMENTS = 1
@@ -58,8 +59,8 @@ class Isolation:
 
 
 def _swap(states: tuple[Any, ...]) -> tuple[Any, ...]:
-    before = torch.get_rng_state(), np.random.get_bit_generator(), random.getstate()
+    before = torch.get_rng_state(), _NUMPY.get_bit_generator(), random.getstate()
     torch.set_rng_state(states[0])
-    np.random.set_bit_generator(states[1])
+    _NUMPY.set_bit_generator(states[1])
     random.setstate(states[2])
     return before

@@ -52,7 +52,7 @@ class Run:
         self._isolation = Isolation(derive_seed(self.seed, Purpose.TRAINING, done))
         with self._isolation.active():
             seed = derive_seed(self.seed, Purpose.ENVIRONMENTS, done)
-            self._envs = envs = Envs(env, config.num_envs, seed)
+            self._envs = envs = Envs(env, config.num_envs, seed, stagger=True)
             self.agent = lesson.Agent(envs.observation_space, envs.action_space, config)
         self._observations = ObservationCodec(envs.observation_space)
         self._actions = ActionCodec(envs.action_space)
@@ -153,7 +153,7 @@ class Run:
         greedy: bool = True,
         max_steps: int | None = None,
     ) -> Evaluation:
-        """Play whole episodes of Gymnasium's own task, from starts that `seed` alone decides."""
+        """Play Gymnasium's own task. Episode i starts from `env.reset(seed=seed + i)`."""
         episodes, seed = COUNT.parse("episodes", episodes), SEED.parse("seed", seed)
         max_steps = None if max_steps is None else COUNT.parse("max_steps", max_steps)
         return evaluate(self.agent, self.env, episodes, seed, greedy, max_steps)

@@ -28,6 +28,7 @@ FORMAT = 1
 SETTINGS, CHECKPOINT = "settings.json", "checkpoint.npz"
 _FILES = (SETTINGS, CHECKPOINT, "metrics.csv", "episodes.csv")
 _FIELDS = {"lesson": str, "env": str | None, "seed": int, "settings": dict, "changes": list}
+_CHANGE = {"step": int, "from": dict, "to": dict}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,8 +132,11 @@ def _read_settings(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is not readable JSON: {error}") from None
     _check_format(path, settings.get("format") if isinstance(settings, dict) else None)
     for name, kind in _FIELDS.items():
-        if name not in settings or not isinstance(settings[name], kind):  # type: ignore[arg-type]
+        if name not in settings or not isinstance(settings[name], kind):
             raise UsageError(f"{path} is damaged: {name!r} is missing or of the wrong type.")
+    for change in settings["changes"]:
+        if not isinstance(change, dict) or {k: type(v) for k, v in change.items()} != _CHANGE:
+            raise UsageError(f"{path} is damaged: 'changes' holds {change!r}.")
     return settings
 
 

@@ -23,7 +23,7 @@ def surrogate_against_truth(
 def samples_on_clip_curve(
     ratios: Tensor, advantages: Tensor, has_gradient: Tensor, clip: float
 ) -> style.Picture:
-    """Each sample on the objective for an advantage of its sign, jittered so that all can be seen."""
+    """Each sample on the objective for an advantage of its sign, with some jitter."""
     figure, panels = style.panels(2, height=3.3)
     grid = torch.linspace(0, 2.5, 251)
     jitter = 0.05 * torch.randn(len(ratios), generator=torch.Generator().manual_seed(0))

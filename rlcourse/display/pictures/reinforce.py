@@ -9,12 +9,12 @@ from rlcourse.display import style
 
 def gradient_clouds(estimates: Mapping[str, Tensor], exact: Tensor) -> style.Picture:
     """A panel per estimator: its estimates [K, 2] as dots, round the exact gradient [2]."""
-    figure, panels = style.panels(len(estimates), sharex=True, sharey=True)
+    figure, panels = style.panels(len(estimates), height=3.5, sharex=True, sharey=True)
     for axes, (name, cloud), colour in zip(panels, estimates.items(), style.COLOURS, strict=False):
         downhill = (cloud * exact).sum(-1) < 0
         axes.plot(*cloud[~downhill].T, ".", color=colour, alpha=0.5, ms=4)
         axes.plot(*cloud[downhill].T, "x", color=style.GREY, ms=3.5, label="points downhill")
-        axes.plot([0, exact[0]], [0, exact[1]], color="black", lw=1.2)
+        axes.plot([0, float(exact[0])], [0, float(exact[1])], color="black", lw=1.2)
         axes.plot(*exact, "*", color="black", ms=9, label="exact gradient")
         axes.set(xlim=(-8, 8), ylim=(-8, 8), aspect="equal")
         title = f"{name}: {downhill.float().mean():.0%} point downhill"

@@ -1,0 +1,188 @@
+"""Generated from notebooks/02_ppo.ipynb by tools/sync.py. Edit the notebook."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import fmean
+from typing import ClassVar, NamedTuple
+
+import torch
+from gymnasium import Space
+from torch import Tensor
+
+from rlcourse.agent import BaseAgent
+from rlcourse.buffers import collect, minibatches
+from rlcourse.config import setting
+from rlcourse.data import Progress, Rollout
+from rlcourse.distributions import Distribution, Gaussian
+from rlcourse.envs import Envs
+from rlcourse.lessons.a2c import ActorCriticConfig
+from rlcourse.losses import explained_variance, value_loss
+from rlcourse.networks import ActorCritic
+from rlcourse.normalization import RewardScaler, standardize
+from rlcourse.optim import Adam, decayed
+from rlcourse.returns import gae
+from rlcourse.shapes import same_shape
+
+
+def probability_ratios(log_probs: Tensor, old_log_probs: Tensor) -> Tensor:
+    """rho for each action. No gradient may flow into `old_log_probs`."""
+    same_shape(log_probs=log_probs, old_log_probs=old_log_probs)
+    return (log_probs - old_log_probs.detach()).exp()
+
+
+def clipped_loss(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """One number from two tensors [B]. The advantages arrive as constants."""
+    same_shape(ratios=ratios, advantages=advantages)
+    clipped = ratios.clamp(1 - clip, 1 + clip)
+    return -torch.minimum(ratios * advantages, clipped * advantages).mean()
+
+
+def approximate_kl(ratios: Tensor) -> Tensor:
+    """One number: an estimate of KL(old || new) from the ratios of the old policy's actions."""
+    return (ratios - 1 - ratios.log()).mean()
+
+
+def gaussian_log_prob(actions: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """log pi(action): [...] from three tensors [..., A]."""
+    same_shape(actions=actions, mean=mean, log_std=log_std)
+    distance = (actions - mean) / log_std.exp()
+    return (-0.5 * distance.square() - log_std - 0.5 * math.log(2 * math.pi)).sum(dim=-1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(ActorCriticConfig):
+    lesson: ClassVar = "ppo"
+    presets: ClassVar = {
+        "Pendulum-v1": {
+            "total_steps": 150_000,
+            "num_envs": 64,
+            "rollout_steps": 32,
+            "activation": "relu",
+            "gamma": 0.97,
+            "lam": 0.8,
+            "learning_rate": 3e-3,
+            "entropy_weight": 0.0,
+            "epochs": 6,
+        },
+        "CartPole-v1": {"total_steps": 100_000, "num_envs": 64, "rollout_steps": 32},
+        "Acrobot-v1": {"total_steps": 150_000, "num_envs": 64, "rollout_steps": 32, "lam": 0.9},
+    }
+
+    rollout_steps: int = 128
+    learning_rate: float = 2e-3
+    epochs: int = setting(4, "Passes over each rollout", 1, 1000, slider=(1, 40))
+    minibatch_size: int = setting(
+        512, "Rows per gradient step (0: all)", 0, 2**25, slider=(0, 4096), log=True
+    )
+    clip: float = setting(
+        0.2, "Epsilon: how far ratios may go", 1e-6, 1e6, slider=(0.01, 100), log=True
+    )
+    clip_floor: float = setting(1.0, "Fraction of the clip left at the end", 0, 1)
+    target_kl: float = setting(0.0, "End the update at this KL (0: never)", 0, 100, slider=(0, 0.1))
+    value_clip: float = setting(0.0, "How far values may go (0: any)", 0, 1e6, slider=(0, 1))
+
+
+class Agent(BaseAgent):
+    def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
+        super().__init__(observation_space, config)
+        self.network = ActorCritic(
+            observation_space, action_space, config, shared=config.shared_network
+        )
+        self.optimizer = Adam(self.network.parameters())
+        self.reward_scaler = RewardScaler()
+
+    def policy(self, observations: Tensor) -> Distribution:
+        return self.network.actor(self.normalizer(observations))
+
+
+def log_prob(policy: Distribution, actions: Tensor) -> Tensor:
+    if isinstance(policy, Gaussian):
+        return gaussian_log_prob(actions, policy.mean, policy.log_std)
+    return policy.log_prob(actions)  # for discrete actions, an entry of the log-softmax
+
+
+class Samples(NamedTuple):
+    inputs: Tensor  # [B, D]: the observations, normalised
+    actions: Tensor  # [B] or [B, A]
+    old_log_probs: Tensor  # [B]
+    old_values: Tensor  # [B]
+    advantages: Tensor  # [B]
+    targets: Tensor  # [B]
+
+
+@torch.no_grad()
+def prepare(agent: Agent, rollout: Rollout, config: Config) -> Samples:
+    inputs = agent.normalizer(rollout.observations)
+    policy, values = agent.network(inputs)
+    next_values = agent.network.value(agent.normalizer(rollout.next_observations))
+    rewards, ends = agent.reward_scaler(rollout.rewards), (rollout.terminated, rollout.truncated)
+    advantages = gae(rewards, values, next_values, *ends, gamma=config.gamma, lam=config.lam)
+    targets = values + advantages
+    if config.normalize_advantages:
+        advantages = standardize(advantages)
+    columns = (
+        inputs,
+        rollout.actions,
+        log_prob(policy, rollout.actions),
+        values,
+        advantages,
+        targets,
+    )
+    return Samples(*(column.flatten(0, 1) for column in columns))
+
+
+def critic_loss(values: Tensor, batch: Samples, value_clip: float) -> Tensor:
+    if value_clip:
+        held_back = values.clamp(batch.old_values - value_clip, batch.old_values + value_clip)
+        is_worse = (held_back - batch.targets).abs() > (values - batch.targets).abs()
+        values = torch.where(is_worse, held_back, values)
+    return value_loss(values, batch.targets)
+
+
+def minibatch_loss(
+    agent: Agent, batch: Samples, config: Config, progress: float
+) -> tuple[Tensor, dict[str, float]]:
+    clip = decayed(config.clip, config.clip_floor, progress)
+    bonus = decayed(config.entropy_weight, config.entropy_floor, progress)
+    policy, values = agent.network(batch.inputs)
+    ratios = probability_ratios(log_prob(policy, batch.actions), batch.old_log_probs)
+    actor = clipped_loss(ratios, batch.advantages, clip)
+    critic, entropy = critic_loss(values, batch, config.value_clip), policy.entropy().mean()
+    loss = config.policy_weight * actor + config.value_weight * critic - bonus * entropy
+    return loss, {
+        "approximate_kl": approximate_kl(ratios.detach()).item(),
+        "clip_fraction": ((ratios - 1).abs() > clip).float().mean().item(),
+        "entropy": entropy.item(),
+        "value_loss": critic.item(),
+        "clip": clip,
+    }
+
+
+def update(agent: Agent, rollout: Rollout, config: Config) -> dict[str, float]:
+    samples = prepare(agent, rollout, config)
+    progress = agent.step / config.total_steps
+    rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
+    epochs = (minibatches(len(samples.inputs), config.minibatch_size) for _ in range(config.epochs))
+    reports, steps = [], 0
+    for rows in (rows for epoch in epochs for rows in epoch):
+        batch = Samples(*(column[rows] for column in samples))
+        loss, report = minibatch_loss(agent, batch, config, progress)
+        reports.append(report)
+        if config.target_kl and report["approximate_kl"] > config.target_kl:
+            break
+        agent.optimizer.minimize(loss, rate, config.max_grad_norm)
+        steps += 1
+    means = {name: fmean(report[name] for report in reports) for name in reports[0]}
+    fit = explained_variance(samples.old_values, samples.targets)
+    return {"explained_variance": fit, **means, "gradient_steps": steps, "learning_rate": rate}
+
+
+def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
+    while True:
+        rollout = collect(agent, envs, config.rollout_steps)
+        if config.normalize_rewards:
+            agent.reward_scaler.update(rollout, config.gamma)
+        metrics = update(agent, rollout, config)
+        agent.normalizer.update(rollout.observations)
+        yield Progress(agent.step, metrics)

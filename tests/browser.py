@@ -1,0 +1,85 @@
+"""A private JupyterLab on loopback, and a headless Chromium looking at it."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+def find_browser():
+    names = [os.environ.get("RLCOURSE_BROWSER"), "chromium", "chromium-browser", "google-chrome"]
+    return next(filter(None, (shutil.which(name) for name in names if name)), None)
+
+
+@contextmanager
+def jupyterlab(notebooks, scratch):
+    """Start `rlcourse lab`, and give the address of a notebook in it, with {} for its name."""
+    private = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
+    token = secrets.token_hex()
+    options = [
+        "--no-browser",
+        "--allow-root",
+        "--ip=127.0.0.1",
+        "--port=0",
+        f"--IdentityProvider.token={token}",
+        "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.expose_app_in_browser=True",
+    ]
+    log = scratch / "lab.log"
+    with log.open("w") as file:
+        server = subprocess.Popen(
+            [sys.executable, "-m", "rlcourse", "lab", str(notebooks), "--", *options],
+            env=os.environ | {name: str(scratch / name) for name in private},
+            stdout=file,
+            stderr=file,
+        )
+    try:
+        deadline = time.monotonic() + 180
+        while not (found := [f for f in scratch.glob("*/jpserver-*.json") if f.stat().st_size]):
+            assert server.poll() is None, log.read_text()
+            assert time.monotonic() < deadline, log.read_text()
+            time.sleep(0.2)
+        port = json.loads(found[0].read_text())["port"]
+        yield f"http://127.0.0.1:{port}/lab/tree/{{}}?token={token}"
+    finally:
+        server.terminate()
+        try:
+            server.wait(30)
+        except subprocess.TimeoutExpired:
+            server.kill()
+
+
+@contextmanager
+def open_notebook(address, height=1100):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_browser(), args=OFFLINE)
+        page = browser.new_page(viewport={"width": 1400, "height": height})
+        page.set_default_timeout(180_000)
+        page.goto(address)
+        page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext"
+            "?.session?.kernel?.status === 'idle'"
+        )
+        yield page
+        browser.close()
+
+
+def command(page, name):
+    """Run one of JupyterLab's commands, without waiting for it."""
+    page.evaluate("name => { window.jupyterapp.commands.execute(name) }", name)

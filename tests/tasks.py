@@ -1,0 +1,76 @@
+"""Tiny tasks whose right answers are known, and helpers that several test files use."""
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from rlcourse.runs.state import snapshot
+
+SMALL = {"total_steps": 600, "num_envs": 4, "hidden_size": 8}
+
+
+class Counter(gymnasium.Env):
+    """Observes its step number in one reused array, pays 1, and ends at step 2."""
+
+    observation_space = spaces.Box(0, 100, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, terminated=False, truncated=True, length=2):
+        self.flags, self.length = (terminated, truncated), length
+        self.count = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.count[:] = 0
+        return self.count, {}
+
+    def step(self, action):
+        self.action = action
+        self.count += 1
+        over = self.count[0] >= self.length
+        return self.count, 1.0, over and self.flags[0], over and self.flags[1], {}
+
+
+class Guess(gymnasium.Env):
+    """One step: see one of two observations, and be paid for the action that goes with it."""
+
+    def __init__(self, observation_space, observations, action_space, answers):
+        self.observation_space, self.observations = observation_space, observations
+        self.action_space, self.answers = action_space, answers
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.which = int(self.np_random.integers(2))
+        return self.observations[self.which], {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        right, wrong = (np.asarray(self.answers[i], float) for i in (self.which, 1 - self.which))
+        if isinstance(self.action_space, spaces.Box):
+            reward = 1 - np.abs(action - right).sum() / np.abs(right - wrong).sum()
+        else:
+            reward = np.mean(action == right)
+        return self.observations[self.which], reward, True, False, {}
+
+
+class Sabotaged(gymnasium.Wrapper):
+    """CartPole, whose step number `at` goes through `spoil`."""
+
+    def __init__(self, spoil, at=60):
+        super().__init__(gymnasium.make("CartPole-v1"))
+        self.spoil, self.left = spoil, at
+
+    def step(self, action):
+        self.left -= 1
+        result = self.env.step(action)
+        return self.spoil(*result) if self.left == 0 else result
+
+
+def same_state(first, second):
+    a, b = snapshot(first.agent), snapshot(second.agent)
+    return a.keys() == b.keys() and all(np.array_equal(a[name], b[name]) for name in a)
+
+
+def weights(module):
+    return torch.cat([parameter.detach().flatten() for parameter in module.parameters()])

@@ -1,0 +1,122 @@
+import inspect
+import math
+from importlib import import_module
+
+import pytest
+import torch
+from torch.nn import functional
+
+import rlcourse
+from rlcourse.catalog import LESSONS
+from rlcourse.checks import Checker, CheckFailed
+
+EXERCISES = {
+    (lesson, name): exercise
+    for lesson in LESSONS
+    for name, exercise in import_module(f"rlcourse.checks.{lesson}").EXERCISES.items()
+}
+
+
+def check(lesson, name, function):
+    def attempt(*arguments, **keywords):
+        return function(*arguments, **keywords)
+
+    attempt.__name__ = name
+    Checker(lesson)(attempt)
+
+
+@pytest.mark.parametrize(("lesson", "name"), EXERCISES)
+def test_the_lessons_solution_passes(lesson, name, capsys):
+    solution = Checker(lesson).reference(name)
+    Checker(lesson)(solution)
+    assert f"✓ {name}" in capsys.readouterr().out
+    assert list(EXERCISES[lesson, name].cases[0]) == list(inspect.signature(solution).parameters)
+
+
+@pytest.mark.parametrize(
+    ("lesson", "name", "diagnosis"),
+    [(*key, diagnosis) for key, exercise in EXERCISES.items() for diagnosis in exercise.mistakes],
+)
+def test_each_known_mistake_is_refused_by_its_own_name(lesson, name, diagnosis):
+    with pytest.raises(CheckFailed) as failure:
+        check(lesson, name, EXERCISES[lesson, name].mistakes[diagnosis])
+    assert str(failure.value).startswith(f"{name}: {diagnosis}")
+
+
+def looped_gae(r, v, nv, terminated, truncated, *, gamma, lam):
+    result = torch.zeros(r.shape, dtype=torch.float64)
+    for n in range(r.shape[1]):
+        for t in range(len(r)):
+            for k in range(t, len(r)):
+                target = r[k, n] + (0 if terminated[k, n] else gamma * nv[k, n])
+                result[t, n] += (gamma * lam) ** (k - t) * (target - v[k, n])
+                if terminated[k, n] or truncated[k, n]:
+                    break
+    return result
+
+
+@pytest.mark.parametrize(
+    ("lesson", "name", "function"),
+    [
+        ("reinforce", "softmax_score", lambda z, a: torch.eye(z.shape[-1])[a] - z.softmax(-1)),
+        ("reinforce", "reinforce_loss", lambda p, w, m: -(p[m] @ w[m].detach()) / p.shape[1]),
+        ("a2c", "gae", looped_gae),
+        (
+            "a2c",
+            "critic_loss",
+            lambda v, y, huber: functional.huber_loss(
+                v, y.detach(), delta=1 if huber else math.inf
+            ),
+        ),
+        (
+            "ppo",
+            "clipped_loss",
+            lambda r, a, c: (
+                -(a * torch.where(a > 0, r.clamp(max=1 + c), r.clamp(min=1 - c))).mean()
+            ),
+        ),
+        (
+            "ppo",
+            "clipped_loss",
+            lambda r, a, c: torch.max(-a * r, -a * torch.clip(r, 1 - c, 1 + c)).mean(),
+        ),
+        (
+            "ppo",
+            "gaussian_log_prob",
+            lambda a, m, s: torch.distributions.Normal(m, s.exp()).log_prob(a).sum(-1),
+        ),
+    ],
+)
+def test_other_correct_formulations_pass(lesson, name, function, capsys):
+    check(lesson, name, function)
+    assert "✓" in capsys.readouterr().out
+
+
+def unwritten(*_):
+    raise NotImplementedError
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (unwritten, r'(?s)Not written yet.*check.reference\("clipped_loss"\)'),
+        (lambda r, a, c: None, "return missing"),
+        (lambda r, a, c: r.mean().item(), "not a tensor"),
+        (lambda r, a, c: r * a, r"shape \[\], not \[6\]"),
+        (lambda r, a, c: r.nope, "raised AttributeError"),
+        (lambda r, a, c: a.mul_(2).mean(), "changes its argument advantages"),
+        (lambda r, a, c: r.sum() * torch.nan, r"(?s)values are not right.*ratios = \[0.5"),
+        (
+            lambda r, a, c: Checker("ppo").reference("clipped_loss")(r, a, c).detach(),
+            "gradient with respect to ratios",
+        ),
+    ],
+)
+def test_an_unforeseen_mistake_gets_useful_words(function, message):
+    with pytest.raises(CheckFailed, match=message):
+        check("ppo", "clipped_loss", function)
+
+
+def test_an_agent_that_has_not_learned_fails():
+    with pytest.raises(CheckFailed, match="short of 200"):
+        Checker("ppo").learned(rlcourse.start("ppo", "CartPole-v1"), at_least=200)

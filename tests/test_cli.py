@@ -1,0 +1,73 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from PIL import Image
+
+from rlcourse.cli import main
+
+SHORT = ["--set", "total_steps=6e2", "num_envs=4", "--set", "hidden-size=8"]
+
+
+def test_train_evaluate_and_resume(tmp_path, capsys):
+    def report(*words):
+        assert main([*map(str, words), "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    folder, gif = tmp_path / "a run", tmp_path / "agent.gif"
+    trained = report("train", "a2c", "--env", "CartPole-v1", "--seed", 4, "--out", folder, *SHORT)
+    assert (trained["steps"], trained["seed"]) == (640, 4)
+    assert report("evaluate", folder) == trained
+    assert report("evaluate", folder, "--episodes", 3, "--gif", gif)["episodes"] == 3
+    with Image.open(gif) as animation:
+        assert animation.n_frames > 2
+    assert report("resume", folder, "--set", "total_steps=1000")["steps"] == 1024
+    assert report("evaluate", folder)["steps"] == 1024
+
+
+def test_a_task_in_the_current_folder_may_print_without_spoiling_the_json(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import gymnasium\nprint('hello')\n"
+        "gymnasium.register('Mine-v0', lambda: gymnasium.make('CartPole-v1').unwrapped)\n"
+    )
+    command = [sys.executable, "-P", "-m", "rlcourse", "train", "ppo", "--env", "mine:Mine-v0"]
+    done = subprocess.run(
+        [*command, *SHORT, "--json"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert json.loads(done.stdout)["env"] == "mine:Mine-v0"
+    assert "hello" in done.stderr
+    assert "100%" in done.stderr
+
+
+def test_settings_are_listed_with_the_presets_values(capsys):
+    assert main(["settings", "ppo", "--env", "Pendulum-v1"]) == 0
+    assert "gamma=0.97" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("train pop", "Did you mean 'ppo'"),
+        ("train ppo --env Pendulum", "Did you mean 'Pendulum-v1'"),
+        ("train ppo --env Pendlum-v1", "Did you mean 'Pendulum-v1'"),
+        ("train ppo --set gama=0.9", "Did you mean 'gamma'"),
+        ("train ppo --set gamma=2", "from 0 to 1"),
+        ("train ppo --set gamma", "KEY=VALUE"),
+        ("train ppo --set seed=1", "Unknown ppo setting"),
+        ("train ppo --seed x", "seed must be a number"),
+        ("train ppo --out file/run", "Cannot save"),
+        ("settings ppo --env Pendlum-v1", "Did you mean 'Pendulum-v1'"),
+        ("evaluate nowhere", "not a saved run"),
+        ("resume file", "not a saved run"),
+        ("lab nowhere", "not a folder"),
+    ],
+)
+def test_a_mistake_gives_status_2_and_one_line(words, cause, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "file").touch()
+    assert main(words.split()) == 2
+    printed = capsys.readouterr()
+    assert cause in printed.err
+    assert (printed.out, printed.err.count("\n")) == ("", 1)
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]

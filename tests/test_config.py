@@ -1,0 +1,75 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from rlcourse import UsageError
+from rlcourse.catalog import LESSONS, find_lesson
+from rlcourse.lessons.ppo import Config
+from rlcourse.reference import reference_band
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "value"),
+    [
+        ("learning_rate", "3e-4", 3e-4),
+        ("total_steps", "1e5", 100_000),
+        ("total_steps", "100_000", 100_000),
+        ("total_steps", 1e5, 100_000),
+        ("epochs", np.int64(3), 3),
+        ("gamma", 1, 1.0),
+        ("shared_network", "True", True),
+        ("normalize_rewards", "false", False),
+    ],
+)
+def test_values_are_taken_as_people_type_them(name, typed, value):
+    found = getattr(Config(**{name: typed}), name)
+    assert (found, type(found)) == (value, type(value))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("gamma", 1.5, "gamma must be from 0 to 1, not 1.5"),
+        ("gamma", "0,99", "comma"),
+        ("gamma", float("nan"), "from 0 to 1"),
+        ("gamma", None, "must be a number"),
+        ("epochs", 2.5, "whole number"),
+        ("epochs", True, "must be a number"),
+        ("total_steps", 10**400, "from 1 to"),
+        ("shared_network", "maybe", "true or false"),
+        ("activation", "rleu", "Did you mean 'relu'"),
+        ("learningrate", 0.1, "Did you mean 'learning_rate'"),
+        ("lr", 0.1, "learning_rate"),
+    ],
+)
+def test_a_bad_setting_is_named(name, value, cause):
+    with pytest.raises(UsageError, match=cause):
+        Config.for_task(None, **{name: value})
+
+
+def test_a_change_beats_the_preset_which_beats_the_default():
+    config = Config.for_task("Pendulum-v1", gamma=0.5)
+    assert (config.gamma, config.lam) == (0.5, Config.presets["Pendulum-v1"]["lam"])
+    assert Config.for_task("Other-v0") == Config()
+
+
+def test_a_subclass_may_change_a_default_or_add_a_plain_field():
+    @dataclass(frozen=True, kw_only=True)
+    class Mine(Config):
+        gamma: float = 0.5
+        bonus: float = 0.0
+
+    assert Mine(bonus="2").bonus == 2
+    with pytest.raises(UsageError, match="gamma"):
+        Mine(gamma=2)
+
+
+@pytest.mark.parametrize("lesson", LESSONS)
+def test_every_setting_has_help_and_every_preset_a_current_band(lesson):
+    config = find_lesson(lesson).Config
+    assert all(setting.help for setting in config.settings().values())
+    for task in config.presets:
+        assert reference_band(lesson, task).settings == vars(config.for_task(task)), (
+            "run python -m tools.benchmark"
+        )

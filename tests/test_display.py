@@ -1,0 +1,89 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import rlcourse
+from rlcourse import UsageError
+from rlcourse.display import explore, plot, plot_comparison, replay, style
+from rlcourse.display.chart import Chart
+from rlcourse.display.live import Pacer
+from rlcourse.experiments import compare, mean_interval
+from tests.tasks import SMALL, Counter
+
+
+def pixels(png):
+    return np.asarray(Image.open(io.BytesIO(png)))
+
+
+def test_blitting_leaves_nothing_of_earlier_frames():
+    run, chart = rlcourse.start("a2c", **SMALL), Chart()
+    for _ in run:
+        chart.png([run], goal=600, final=False)
+    other = rlcourse.train("reinforce", "Acrobot-v1", progress=False, **SMALL)
+    assert np.array_equal(pixels(chart.png([other])), pixels(Chart().png([other])))
+
+
+def test_a_users_names_are_drawn_as_text():
+    def task():
+        return Counter()
+
+    task.__name__ = r"$\broken{$"
+    assert pixels(plot(rlcourse.train("a2c", task, progress=False, **SMALL)).data).std() > 0
+    outcomes = compare("a2c", Counter, {r"_$\broken{$": {}}, seeds=[0, 1], **SMALL)
+    figure = plot_comparison(outcomes, "entropy")
+    assert pixels(figure.png()).std() > 0
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == list(outcomes)
+
+
+@pytest.mark.parametrize("frame", [0.005, 0.05, 0.3])
+def test_the_pacer_keeps_drawing_within_its_share(frame, monkeypatch):
+    """On a simulated clock: 20 s of training in updates of 10 ms."""
+    run, clock, frames = rlcourse.start("a2c", **SMALL), [0.0], 0
+    monkeypatch.setattr("rlcourse.display.live.time.perf_counter", lambda: clock[0])
+    pacer = Pacer(run)
+    for update in range(2000):
+        run.history.metrics.append({"seconds": update / 100})
+        if pacer.due():
+            with pacer.drawing():
+                clock[0] += frame
+            frames += 1
+    assert frames >= 5
+    assert clock[0] + frame <= 0.15 * 20
+
+
+def test_replays_sit_side_by_side_and_move():
+    run = rlcourse.start("ppo", "Pendulum-v1")
+    one, two = (Image.open(io.BytesIO(replay(x).gif)) for x in (run, {"a": run, "b": run}))
+    assert two.width == 2 * one.width
+    assert one.n_frames > 50
+    with pytest.raises(UsageError, match="cannot be drawn"):
+        replay(rlcourse.start("ppo", Counter))
+
+
+def test_a_slider_redraws_and_shows_errors():
+    def line(slope=1):
+        figure, (axes,) = style.panels()
+        axes.plot([0, 1], [0, 1 / slope])
+        return figure
+
+    panel = explore(line, slope=[0, 1, 2])
+    before = panel.image.value
+    panel.controls["slope"].value = 2
+    assert panel.image.value != before
+    panel.controls["slope"].value = 0
+    assert "ZeroDivisionError" in panel.error.value
+    assert "image/png" in panel._repr_mimebundle_()
+
+
+def test_compare_refuses_a_bad_variant_before_training_any(capsys):
+    with pytest.raises(UsageError, match="gamma"):
+        compare("a2c", "CartPole-v1", {"good": {}, "bad": {"gamma": 2}})
+    assert capsys.readouterr().out == ""
+
+
+def test_the_interval_is_near_two_standard_errors():
+    samples = np.random.default_rng(0).normal(size=400)
+    mean, low, high = mean_interval(samples)
+    assert [mean - low, high - mean] == pytest.approx([1.96 * samples.std() / 20] * 2, rel=0.15)

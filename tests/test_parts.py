@@ -1,0 +1,127 @@
+"""Normalisers, the optimiser, schedules, minibatches, networks and the exact tasks."""
+
+import copy
+
+import pytest
+import torch
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn, tensor
+
+from rlcourse import NonFiniteError
+from rlcourse.buffers import collect, minibatches
+from rlcourse.config import BaseConfig
+from rlcourse.envs import Envs
+from rlcourse.lessons import a2c
+from rlcourse.networks import Actor, Trunk
+from rlcourse.normalization import ObservationNormalizer, RewardScaler, standardize
+from rlcourse.optim import Adam, decayed, polyak
+from rlcourse.tabular import cyclist
+from tests.tasks import Counter, weights
+
+
+@given(st.lists(st.integers(1, 20), min_size=1, max_size=6), st.integers(0, 1000))
+def test_running_statistics_equal_those_of_all_the_data(sizes, seed):
+    data = 50 + 3 * torch.randn(sum(sizes), 2, generator=torch.Generator().manual_seed(seed))
+    normalizer = ObservationNormalizer(2)
+    normalizer.prime(data[:1] + 7)
+    for batch in data.split(sizes):
+        normalizer.update(batch)
+    torch.testing.assert_close(normalizer.mean, data.double().mean(0))
+    torch.testing.assert_close(normalizer.variance, data.double().var(0, correction=0))
+
+
+def test_only_numbers_are_normalised_and_priming_happens_once():
+    normalizer = ObservationNormalizer(1)
+    normalizer.prime(tensor([[1.0, 98], [0, 102]]))
+    assert normalizer(tensor([[1.0, 104], [0, 1e9]])).tolist() == [[1, 2], [0, 10]]
+    normalizer.update(tensor([[1.0, 98], [0, 102]]))
+    normalizer.prime(tensor([[0.0, -5]]))
+    assert (normalizer.count, normalizer.mean) == (2, 100)
+
+
+@pytest.mark.parametrize(("length", "mean_square"), [(1, 1), (2, (1 + 1.5**2) / 2)])
+def test_a_constant_reward_is_scaled_and_never_centred(length, mean_square):
+    envs, scaler = Envs(lambda: Counter(length=length), 2), RewardScaler()
+    agent = a2c.Agent(envs.observation_space, envs.action_space, a2c.Config())
+    for _ in range(2):  # three steps each, so an episode spans the two rollouts
+        scaler.update(collect(agent, envs, 3), gamma=0.5)
+    assert scaler(tensor(1.0)) == pytest.approx(mean_square**-0.5)
+
+
+def test_standardize():
+    assert standardize(tensor([1.0, 3.0])).tolist() == pytest.approx([-1, 1])
+    assert standardize(tensor([5.0])).tolist() == [0]
+    assert standardize(torch.full((77,), 0.1)).abs().max() < 1e-6
+
+
+@given(st.integers(1, 40), st.integers(0, 50))
+def test_minibatches_use_every_row_once(rows, size):
+    groups = minibatches(rows, size)
+    assert sorted(torch.cat(groups).tolist()) == list(range(rows))
+    assert all(len(group) == size for group in groups[:-1])
+    assert len(groups[-1]) <= (size or rows)
+
+
+def test_minibatches_are_shuffled():
+    assert torch.cat(minibatches(100, 10)).tolist() != torch.cat(minibatches(100, 10)).tolist()
+
+
+@pytest.mark.parametrize("limit", [0.0, 0.05])
+def test_adam_equals_pytorchs_with_clipping(limit):
+    torch.manual_seed(0)
+    ours = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 2))
+    theirs = copy.deepcopy(ours)
+    optimizer, reference = Adam(ours.parameters()), torch.optim.Adam(theirs.parameters(), 0.01)
+    for step in range(6):
+        inputs = torch.randn(5, 3) * (step + 1)
+        norm = optimizer.minimize(ours(inputs).square().mean(), 0.01, limit)
+        reference.zero_grad()
+        theirs(inputs).square().mean().backward()
+        expected = nn.utils.clip_grad_norm_(theirs.parameters(), limit or torch.inf)
+        reference.step()
+        assert norm == pytest.approx(expected.item(), rel=1e-3)
+    torch.testing.assert_close(weights(ours), weights(theirs), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("loss", "cause"), [(lambda x: x / 0, "loss is nan"), (lambda x: x.sqrt(), "gradient")]
+)
+def test_a_non_finite_step_is_not_taken(loss, cause):
+    x = torch.zeros((), requires_grad=True)
+    with pytest.raises(NonFiniteError, match=cause):
+        Adam([x]).minimize(loss(x), 0.1)
+    assert x == 0
+
+
+def test_a_schedule_is_a_line_that_stops_at_its_floor():
+    found = [decayed(2.0, 0.25, progress) for progress in (0, 0.5, 1, 7)]
+    assert found == pytest.approx([2, 1.25, 0.5, 0.5])
+
+
+def test_polyak():
+    target, source = nn.Linear(2, 2), nn.Linear(2, 2)
+    expected = 0.9 * weights(target) + 0.1 * weights(source)
+    polyak(target, source, 0.1)
+    torch.testing.assert_close(weights(target), expected)
+
+
+def test_a_new_policy_ignores_its_input_and_a_new_trunk_is_not_odd():
+    box, inputs = spaces.Box(-1, 1, (4,)), torch.randn(6, 4)
+    assert (
+        Actor(box, spaces.Discrete(4), BaseConfig())(inputs).log_probs.exp().allclose(tensor(0.25))
+    )
+    trunk = Trunk(box, BaseConfig())
+    assert (trunk(inputs) + trunk(-inputs)).abs().mean() > 0.1
+
+
+def test_the_exact_values_match_sampled_and_listed_episodes():
+    policy = tensor([[0.3, 0.7], [0.8, 0.2]])
+    states, actions, _ = cyclist.sample(policy, 25, 20_000)
+    sampled = (0.5 ** torch.arange(25.0) @ cyclist.rewards[states, actions]).mean()
+    assert cyclist.values(policy, 0.5)[0].item() == pytest.approx(sampled.item(), abs=0.05)
+    states, actions, chances = cyclist.all_episodes(6)
+    probabilities = chances * policy[states, actions].prod(0)
+    listed = 0.1 ** torch.arange(6.0) @ cyclist.rewards[states, actions] @ probabilities
+    assert cyclist.values(policy, 0.1)[0].item() == pytest.approx(listed.item(), abs=1e-4)
