@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from rlcourse.catalog import LESSONS, LessonSource, default_task, find_lesson
-from rlcourse.envs.tasks import EnvSource
-from rlcourse.errors import UsageError
+from rlcourse.envs.tasks import EnvSource, bare_id
+from rlcourse.errors import NonFiniteError, UsageError
 from rlcourse.progress import watcher
 from rlcourse.runs import storage
 from rlcourse.runs.interrupts import deferred_interrupt
@@ -48,13 +48,17 @@ def train(
     return resume(start(lesson, env, seed=seed, out=out, **settings), progress=progress)
 
 
-def resume(run: Run | Folder, *, until: int | None = None, progress: bool = True) -> Run:
+def resume(
+    run: Run | Folder, *, until: int | None = None, progress: bool = True, **settings: Any
+) -> Run:
     """Train a run, or the one saved in a folder, up to step `until` (default: `total_steps`).
 
+    `settings` go to `run.configure` first.
     `progress` shows a live figure in a notebook and a bar elsewhere. An interrupt does not raise:
     the run comes back as it stands, with `interrupted` set.
     """
     run = run if isinstance(run, Run) else load(run)
+    run.configure(**settings)
     goal = run.config.total_steps if until is None else COUNT.parse("until", until)
     run.interrupted = False
     try:
@@ -67,6 +71,9 @@ def resume(run: Run | Folder, *, until: int | None = None, progress: bool = True
                 refresh()
                 if asked.is_set():
                     raise KeyboardInterrupt
+    except NonFiniteError as error:
+        error.run = run  # `run = train(...)` never gets to assign it
+        raise
     except KeyboardInterrupt:
         run.interrupted = True
         kept = f"saved in {run.folder}" if run.folder else "kept"
@@ -88,6 +95,11 @@ def load(
         raise UsageError(
             f"{path} was trained with {saved.lesson!r}, which is not one of the course's lessons. "
             "Pass its code: lesson=(Config, Agent, train)."
+        )
+    if isinstance(env, str) and saved.env and bare_id(env) != bare_id(saved.env):
+        raise UsageError(
+            f"This run learned {saved.env}, not {env}. To try its agent on another task, call "
+            "run.act in your own loop."
         )
     found = find_lesson(saved.lesson if lesson is None else lesson)
     config = found.Config.for_task(None, **saved.settings)

@@ -1,5 +1,7 @@
 """Gathering experience, and dealing it out again."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -9,12 +11,15 @@ from rlcourse.envs import Envs
 
 
 @torch.no_grad()
-def collect(agent: BaseAgent, envs: Envs, steps: int) -> Rollout:
-    """Let the agent sample `steps` actions in every copy, going on from where it last stopped."""
+def collect(agent: BaseAgent, envs: Envs, steps: int, *, at_random: bool = False) -> Rollout:
+    """Let the agent sample `steps` actions in every copy, going on from where it last stopped.
+
+    With `at_random`, the actions are uniform instead.
+    """
     rows = []
     for _ in range(steps):
         observations = envs.observations
-        actions = agent.policy(observations).sample()
+        actions = envs.random_actions() if at_random else agent.policy(observations).sample()
         rows.append((observations, actions, *envs.step(actions)))
     seen, actions, successors, rewards, terminated, truncated = (
         torch.stack(column) for column in zip(*rows, strict=True)
@@ -34,3 +39,48 @@ def collect(agent: BaseAgent, envs: Envs, steps: int) -> Rollout:
 def minibatches(rows: int, size: int) -> tuple[Tensor, ...]:
     """Shuffled row numbers in groups of `size` (0: one group). The last takes the remainder."""
     return torch.randperm(rows).split(size or rows)
+
+
+class Episode(NamedTuple):
+    observations: Tensor  # [T, D]
+    actions: Tensor  # [T] or [T, A]
+    rewards: Tensor  # [T]
+    final_observation: Tensor  # [D]
+    terminated: bool
+
+
+class EpisodeAssembler:
+    """Joins consecutive rollouts into whole episodes.
+
+    An episode that has outgrown `longest` steps is handed over as if truncated, so that a task
+    which never ends cannot fill the memory. Episodes under way are not saved with a run.
+    """
+
+    def __init__(self, longest: int = 2000) -> None:
+        self._longest = longest
+        self._pieces: dict[int, list[tuple[Tensor, ...]]] = {}  # by copy
+        self._expected: Tensor | None = None  # where each copy was left
+
+    def add(self, rollout: Rollout) -> list[Episode]:
+        """The episodes that end in this rollout."""
+        steps, copies = rollout.rewards.shape
+        ended = (rollout.terminated | rollout.truncated).T.tolist()
+        columns = rollout.observations, rollout.actions, rollout.rewards
+        episodes = []
+        for copy in range(copies):
+            pieces = self._pieces.setdefault(copy, [])
+            if self._expected is not None and not self._expected[copy].equal(columns[0][0, copy]):
+                pieces.clear()  # the copy was reset in between, as after an error
+            ended[copy][-1] |= sum(len(piece[0]) for piece in pieces) + steps >= self._longest
+            start = 0
+            for last in (t for t in range(steps) if ended[copy][t]):
+                pieces.append(tuple(column[start : last + 1, copy] for column in columns))
+                seen, actions, rewards = (torch.cat(part) for part in zip(*pieces, strict=True))
+                end = rollout.next_observations[last, copy], bool(rollout.terminated[last, copy])
+                episodes.append(Episode(seen, actions, rewards, *end))
+                pieces.clear()
+                start = last + 1
+            if start < steps:
+                pieces.append(tuple(column[start:, copy] for column in columns))
+        self._expected = rollout.next_observations[-1]
+        return episodes

@@ -8,7 +8,7 @@ from rlcourse.config import BaseConfig
 from rlcourse.errors import UsageError, unknown
 from rlcourse.runs.lesson import Lesson
 
-LESSONS = ("reinforce", "a2c", "ppo")
+LESSONS = ("reinforce", "a2c", "ppo", "sil", "sac", "discrete_sac")
 LessonSource = str | tuple[Any, Any, Any]
 
 

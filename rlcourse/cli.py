@@ -12,7 +12,7 @@ from typing import Any
 
 from rlcourse.api import load, resume
 from rlcourse.catalog import LESSONS, default_task, find_lesson
-from rlcourse.envs.tasks import make_env
+from rlcourse.envs.tasks import bare_id, make_env
 from rlcourse.errors import NonFiniteError, UsageError
 from rlcourse.runs.run import Run
 
@@ -67,6 +67,8 @@ def _assignments(pairs: Sequence[str]) -> dict[str, str]:
         name, equals, value = pair.partition("=")
         if not equals:
             raise UsageError(f"--set takes KEY=VALUE, as in learning_rate=3e-4, not {pair!r}.")
+        if name in ("seed", "env", "out"):
+            raise UsageError(f"{name} is not a setting. Write --{name} {value}.")
         settings[name.strip().replace("-", "_")] = value
     return settings
 
@@ -96,6 +98,10 @@ def _finish(run: Run) -> Report:
 
 
 def _evaluate(options: argparse.Namespace) -> Report:
+    if options.gif and Path(options.gif).suffix.lower() != ".gif":
+        raise UsageError(f"The name after --gif must end in .gif, and {options.gif} does not.")
+    if options.gif and not Path(options.gif).parent.is_dir():
+        raise UsageError(f"There is no folder {Path(options.gif).parent} to write the GIF in.")
     run = load(options.folder, env=options.env)
     report = _report(run, options.episodes)
     if options.gif:
@@ -128,7 +134,9 @@ def _settings(options: argparse.Namespace) -> Report:
     task = options.env or default_task(kind)
     make_env(task).close()  # a misspelt task must not pass for one without a preset
     config = kind.for_task(task)
-    source = "its preset" if task in kind.presets else "no preset, so these are the defaults"
+    source = (
+        "its preset" if bare_id(task) in kind.presets else "no preset, so these are the defaults"
+    )
     lines = [f"{kind.lesson} on {task} ({source}):"]
     for name, setting in kind.settings().items():
         assignment = f"{name}={getattr(config, name)}"

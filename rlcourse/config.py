@@ -131,7 +131,7 @@ class BaseConfig:
     @classmethod
     def for_task(cls, task: str | None, /, **changes: Any) -> Self:
         """The defaults, then the task's preset if it has one, then `changes`."""
-        values = {**cls.presets.get(task or "", {}), **changes}
+        values = {**cls.presets.get((task or "").rpartition(":")[2], {}), **changes}
         cls._refuse_unknown(values)
         return cls(**values)
 

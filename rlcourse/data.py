@@ -1,7 +1,8 @@
 """What passes between environments, lessons and runs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 from torch import Tensor
@@ -28,9 +29,30 @@ class Rollout:
     truncated: Tensor  # [T, N] bool
 
 
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """B unrelated transitions. A truncated one needs no flag: it simply bootstraps."""
+
+    observations: Tensor  # [B, D], not normalised
+    actions: Tensor  # [B] or [B, A]
+    rewards: Tensor  # [B]
+    next_observations: Tensor  # [B, D]
+    terminated: Tensor  # [B] bool
+    weights: Tensor  # [B]: how much each row counts in the critic's loss
+    rows: Tensor | None = None  # [B]: places in the agent's replay, if priorities are to be set
+    for_actor: Tensor | None = None  # [B] bool: the rows that train the actor. None: all
+    absorbing: Tensor | None = None  # [B] bool: the next state offers only the zero action
+
+
 @dataclass(frozen=True)
 class Progress:
     """What `train` yields after each update. The first four metrics are plotted live."""
 
     step: int
     metrics: Mapping[str, float]
+
+
+def mean_metrics(reports: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Each metric's mean over the reports that have it."""
+    names = dict.fromkeys(name for report in reports for name in report)
+    return {name: fmean(report[name] for report in reports if name in report) for name in names}

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -85,6 +86,37 @@ class Gaussian:
 
     def entropy(self) -> Tensor:
         return (self.log_std + (0.5 + _HALF_LOG_2PI)).sum(-1)
+
+
+class SquashedGaussian:
+    """tanh of a Gaussian, so that actions lie within -1 to 1 (Haarnoja et al., 2018)."""
+
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.unsquashed = Gaussian(mean, log_std)
+
+    def sample(self) -> Tensor:
+        return self.unsquashed.sample().tanh()
+
+    def mode(self) -> Tensor:
+        """The median of each component, which serves as the greedy action."""
+        return self.unsquashed.mean.tanh()
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        """An action on a bound is scored as one just inside it, so the result is finite."""
+        return self.log_prob_before_tanh(actions.clamp(-1 + 1e-6, 1 - 1e-6).atanh())
+
+    def log_prob_before_tanh(self, raw: Tensor) -> Tensor:
+        return self.unsquashed.log_prob(raw) - log_tanh_slope(raw).sum(-1)
+
+    def entropy(self) -> Tensor:
+        """A one-sample estimate: there is no closed form."""
+        mean, log_std = self.unsquashed.mean, self.unsquashed.log_std
+        return -self.log_prob_before_tanh(mean + log_std.exp() * torch.randn_like(mean))
+
+
+def log_tanh_slope(raw: Tensor) -> Tensor:
+    """log(1 - tanh(raw)^2), in a form that stays finite however large `raw` is."""
+    return 2 * (math.log(2) - raw - softplus(-2 * raw))
 
 
 def _check_actions(actions: Tensor, shape: torch.Size) -> None:

@@ -2,6 +2,18 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
+
+# What other libraries call our settings, where the nearest spelling would mislead.
+_OTHER_NAMES = {
+    "lr": ["learning_rate"],
+    "n_steps": ["rollout_steps"],
+    "num_steps": ["rollout_steps"],
+    "gae_lambda": ["lam"],
+    "ent_coef": ["entropy_weight", "alpha"],
+    "vf_coef": ["value_weight"],
+    "learning_starts": ["warmup_steps"],
+}
 
 
 class CourseError(Exception):
@@ -18,12 +30,20 @@ class UsageError(CourseError, ValueError):
 class NonFiniteError(CourseError, ArithmeticError):
     """A NaN or an infinity came from the task or the loss. The message says which."""
 
+    run: Any = None  # the run that it stopped, whose agent is as it was before the bad step
+
+    def _render_traceback_(self) -> list[str]:
+        kept = ["The run so far is kept: run = sys.last_value.run"] * (self.run is not None)
+        return super()._render_traceback_() + kept
+
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:
     """The error for a name that is not among the `known`, suggesting the nearest."""
     names = {candidate.lower(): candidate for candidate in known}
     typed = str(name).lower()
-    nearest = get_close_matches(typed, names, n=1) or [key for key in names if typed in key][:1]
+    versions = sorted((key for key in names if key.startswith(f"{typed}-v")), reverse=True)
+    nearest = versions or [key for key in _OTHER_NAMES.get(typed, ()) if key in names]
+    nearest = nearest or get_close_matches(typed, names, n=1) or [k for k in names if typed in k]
     message = f"Unknown {kind} {name!r}."
     if nearest:
         message += f" Did you mean {names[nearest[0]]!r}?"

@@ -1,6 +1,7 @@
 """Networks that fit themselves to a task's spaces. They take rows [..., D] of observations."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from gymnasium import Space
@@ -8,7 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rlcourse.config import BaseConfig
-from rlcourse.distributions import Categorical, Distribution, Gaussian, MultiCategorical
+from rlcourse.distributions import (
+    Categorical,
+    Distribution,
+    Gaussian,
+    MultiCategorical,
+    SquashedGaussian,
+)
 from rlcourse.envs.spaces import ActionCodec, Image, ObservationCodec
 
 
@@ -50,8 +57,8 @@ class _Convolutions(nn.Module):
         return self.layers(images).reshape(*pixels.shape[:-1], self.size)
 
 
-class Trunk(nn.Module):
-    """Observations to `hidden_size` features: convolutions for any images, then dense layers."""
+class _Encoder(nn.Module):
+    """The start of every network: convolutions for any images, and the rest as it comes."""
 
     def __init__(self, observation_space: Space, config: BaseConfig) -> None:
         super().__init__()
@@ -61,17 +68,31 @@ class Trunk(nn.Module):
         self._widths.append(codec.size - sum(self._widths))
         convolutions = [_Convolutions(image) for image in codec.images]
         self.convolutions = nn.ModuleList(convolutions)
-        inputs = sum(part.size for part in convolutions) + self._widths[-1]
-        sizes = [inputs] + [config.hidden_size] * (config.hidden_layers - 1)
-        self._layers = [_hidden_layer(size, config.hidden_size) for size in sizes]
+        self._encoded_size = sum(part.size for part in convolutions) + self._widths[-1]
+
+    def _encode(self, observations: Tensor) -> Tensor:
+        if len(self._widths) == 1:
+            return observations
+        *images, rest = observations.split(self._widths, -1)
+        seen = [part(image) for part, image in zip(self.convolutions, images, strict=True)]
+        return torch.cat([*seen, rest.float()], -1)
+
+
+def _hidden_layers(inputs: int, config: BaseConfig) -> list[nn.Linear]:
+    sizes = [inputs] + [config.hidden_size] * (config.hidden_layers - 1)
+    return [_hidden_layer(size, config.hidden_size) for size in sizes]
+
+
+class Trunk(_Encoder):
+    """Observations to `hidden_size` features."""
+
+    def __init__(self, observation_space: Space, config: BaseConfig) -> None:
+        super().__init__(observation_space, config)
+        self._layers = _hidden_layers(self._encoded_size, config)
         self.layers = nn.ModuleList(self._layers)  # the plain list is faster to walk
 
     def forward(self, observations: Tensor) -> Tensor:
-        features = observations
-        if len(self._widths) > 1:
-            *images, rest = observations.split(self._widths, -1)
-            seen = [part(image) for part, image in zip(self.convolutions, images, strict=True)]
-            features = torch.cat([*seen, rest.float()], -1)
+        features = self._encode(observations)
         for layer in self._layers:
             features = self._activation(functional.linear(features, layer.weight, layer.bias))
         return features
@@ -126,3 +147,61 @@ class ActorCritic(nn.Module):
         """The values [...] alone."""
         trunk = self.actor.trunk if self.value_trunk is None else self.value_trunk
         return self.value_head(trunk(observations)).squeeze(-1)
+
+
+class SquashedActor(nn.Module):
+    """A policy for a Box whose spread depends on the state. It starts as tanh of N(0, 1)."""
+
+    def __init__(self, observation_space: Space, action_space: Space, config: BaseConfig) -> None:
+        super().__init__()
+        self.trunk = Trunk(observation_space, config)
+        self.head = _output_layer(config.hidden_size, 2 * ActionCodec(action_space).outputs)
+
+    def forward(self, observations: Tensor) -> SquashedGaussian:
+        mean, log_std = self.head(self.trunk(observations)).chunk(2, -1)
+        return SquashedGaussian(mean, log_std.clamp(-10, 2))
+
+
+class _StackedLinear(nn.Module):
+    """Several independent layers as one batched product: [C, B, inputs] to [C, B, outputs]."""
+
+    def __init__(self, layers: Sequence[nn.Linear]) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.stack([layer.weight.detach().T for layer in layers]))
+        self.bias = nn.Parameter(torch.stack([layer.bias.detach()[None] for layer in layers]))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, features, self.weight)
+
+
+class Critics(_Encoder):
+    """`count` independent networks, evaluated at once. They share only their convolutions.
+
+    From observations [B, D], and actions [B, A] if `action_size` is A, they give [count, B], or
+    [count, B, outputs] if `outputs` is given.
+    """
+
+    def __init__(
+        self,
+        observation_space: Space,
+        config: BaseConfig,
+        *,
+        count: int,
+        action_size: int = 0,
+        outputs: int | None = None,
+    ) -> None:
+        super().__init__(observation_space, config)
+        self._count, self._outputs = count, outputs
+        networks = [_hidden_layers(self._encoded_size + action_size, config) for _ in range(count)]
+        self.layers = nn.ModuleList(map(_StackedLinear, zip(*networks, strict=True)))
+        self.head = _StackedLinear([_output_layer(config.hidden_size, outputs or 1)] * count)
+
+    def forward(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
+        features = self._encode(observations)
+        if actions is not None:
+            features = torch.cat([features, actions], -1)
+        features = features.expand(self._count, -1, -1)
+        for layer in self.layers:
+            features = self._activation(layer(features))
+        values = self.head(features)
+        return values if self._outputs else values.squeeze(-1)

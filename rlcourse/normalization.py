@@ -90,9 +90,12 @@ class RewardScaler(nn.Module):
         self._sums: np.ndarray = np.zeros(0)  # of the episodes under way; like them, not saved
 
     def forward(self, rewards: Tensor) -> Tensor:
-        if self.mean_square == 0:
-            return rewards
-        return rewards / float(self.mean_square.sqrt())
+        return rewards / self.unit
+
+    @property
+    def unit(self) -> float:
+        """The reward that is scaled to 1."""
+        return float(self.mean_square) ** 0.5 or 1.0
 
     def update(self, rollout: Rollout, gamma: float) -> None:
         """Count a rollout that follows on from the previous one."""

@@ -41,6 +41,9 @@ def jupyterlab(notebooks, scratch):
         "--LabApp.extension_manager=readonly",
         "--LabApp.expose_app_in_browser=True",
     ]
+    quiet = scratch / private[0] / "lab/user-settings/@jupyterlab/apputils-extension"
+    quiet.mkdir(parents=True)
+    (quiet / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
     log = scratch / "lab.log"
     with log.open("w") as file:
         server = subprocess.Popen(

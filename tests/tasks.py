@@ -8,6 +8,17 @@ from gymnasium import spaces
 from rlcourse.runs.state import snapshot
 
 SMALL = {"total_steps": 600, "num_envs": 4, "hidden_size": 8}
+_REPLAY = {"warmup_steps": 100, "batch_size": 16, "updates_per_step": 0.05, "buffer_size": 500}
+_SMALLER = {"sil": {"batch_size": 16, "buffer_size": 300}, "sac": _REPLAY, "discrete_sac": _REPLAY}
+
+
+def small(lesson):
+    """Settings for a run that takes a moment, and fills its replay if it has one."""
+    return SMALL | _SMALLER.get(lesson, {})
+
+
+def task_for(lesson):
+    return "Pendulum-v1" if lesson == "sac" else "CartPole-v1"
 
 
 class Counter(gymnasium.Env):
@@ -55,10 +66,10 @@ class Guess(gymnasium.Env):
 
 
 class Sabotaged(gymnasium.Wrapper):
-    """CartPole, whose step number `at` goes through `spoil`."""
+    """A task whose step number `at` goes through `spoil`."""
 
-    def __init__(self, spoil, at=60):
-        super().__init__(gymnasium.make("CartPole-v1"))
+    def __init__(self, spoil, at=60, task="CartPole-v1"):
+        super().__init__(gymnasium.make(task))
         self.spoil, self.left = spoil, at
 
     def step(self, action):

@@ -108,6 +108,10 @@ def unwritten(*_):
         (lambda r, a, c: r.sum() * torch.nan, r"(?s)values are not right.*ratios = \[0.5"),
         (
             lambda r, a, c: Checker("ppo").reference("clipped_loss")(r, a, c).detach(),
+            "no gradient flows",
+        ),
+        (
+            lambda r, a, c: Checker("ppo").reference("clipped_loss")(r + (r - r.detach()), a, c),
             "gradient with respect to ratios",
         ),
     ],
@@ -120,3 +124,13 @@ def test_an_unforeseen_mistake_gets_useful_words(function, message):
 def test_an_agent_that_has_not_learned_fails():
     with pytest.raises(CheckFailed, match="short of 200"):
         Checker("ppo").learned(rlcourse.start("ppo", "CartPole-v1"), at_least=200)
+
+
+def test_a_known_mistake_is_named_even_if_a_detach_is_missing_too():
+    with pytest.raises(CheckFailed, match="old over new"):
+        check("ppo", "probability_ratios", lambda new, old: (old - new).exp())
+
+
+def test_a_failed_broadcast_gets_the_exercises_hint():
+    with pytest.raises(CheckFailed, match="keepdim=True"):
+        check("reinforce", "leave_one_out_mean", lambda g: (g.sum(1) - g) / (g.shape[1] - 1))

@@ -151,3 +151,10 @@ def test_the_oldest_run_makes_room():
         panel.seed.value = seed
         panel.buttons["Train"].click()
     assert [run.seed for run in panel.runs] == list(range(2, 9))
+
+
+def test_the_controls_start_from_the_run_to_compare_with():
+    run = rlcourse.train("a2c", "Acrobot-v1", seed=5, gamma=0.9, progress=False, **SMALL)
+    panel = dashboard("a2c", runs=run, featured="gamma")
+    panel.buttons["Train"].click()
+    assert same_state(*panel.runs)

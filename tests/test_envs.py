@@ -134,3 +134,46 @@ ONE = Counter()
 def test_a_bad_task_is_explained(env, cause):
     with pytest.raises(UsageError, match=cause):
         Envs(env, 2).step(torch.zeros(2, dtype=torch.long))
+
+
+class OldStep(Counter):
+    def step(self, action):
+        return self.count, 1.0, False, {}
+
+
+class OldReset(Counter):
+    def reset(self):
+        return self.count
+
+
+class BareReset(Counter):
+    def reset(self, seed=None, options=None):
+        return self.count
+
+
+class ManyFlags(Counter):
+    def step(self, action):
+        return self.count, 1.0, np.zeros(2, bool), False, {}
+
+
+class NeedsSize(Counter):
+    def __init__(self, size):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [
+        (OldStep, "old gym"),
+        (OldReset, "seed=None, options=None"),
+        (BareReset, r"return \(observation, info\)"),
+        (ManyFlags, "terminated flag must be one number"),
+        (NeedsSize, "size"),
+        (gymnasium.Env, "must set self.observation_space"),
+    ],
+)
+def test_a_registered_tasks_mistake_is_explained_despite_its_wrappers(task, cause, monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("Mine-v0", task, max_episode_steps=9)
+    monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
+    with pytest.raises(UsageError, match=cause):
+        Envs("Mine-v0").step(torch.zeros(1, dtype=torch.long))

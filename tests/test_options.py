@@ -11,38 +11,55 @@ from rlcourse.catalog import LESSONS, find_lesson
 from rlcourse.envs import Envs
 from rlcourse.lessons import a2c, ppo
 from rlcourse.returns import gae
-from tests.tasks import SMALL, Counter, weights
+from tests.tasks import SMALL, Counter, small, task_for, weights
 
 BASE = {
     "reinforce": {},
     "a2c": {"rollout_steps": 8, "normalize_rewards": False, "target_critic": True},
     "ppo": {"rollout_steps": 16, "minibatch_size": 16, "clip": 0.01},
+    "sil": {"rollout_steps": 8},
+    "sac": {"priority_exponent": 0.6},
+    "discrete_sac": {"priority_exponent": 0.6, "gumbel": True, "learning_rate": 0.05},
 }
 OTHER = {
-    "activation": "relu",
     "estimator": "to_go",
     "max_episode_steps": 10,
     "target_kl": 1e-7,
     "value_clip": 1e-3,
     "entropy_floor": 1.0,
     "max_grad_norm": 0.01,
+    "base": "ppo",
+    "target_entropy": 0.6,
+    "buffer_size": 50,
 }
 
 
-def trained(lesson, env="CartPole-v1", **settings):
-    defaults = vars(find_lesson(lesson).Config(**SMALL | BASE[lesson]))
-    return rlcourse.train(lesson, env, progress=False, **defaults | settings)
+def trained(lesson, env=None, **settings):
+    defaults = vars(find_lesson(lesson).Config(**small(lesson) | BASE[lesson]))
+    return rlcourse.train(lesson, env or task_for(lesson), progress=False, **defaults | settings)
+
+
+def own_settings(lesson):
+    """SIL hands the settings that it inherits to A2C's or PPO's update, and those are tested."""
+    inherited = a2c.Config.settings() | ppo.Config.settings() if lesson == "sil" else {}
+    return [name for name in find_lesson(lesson).Config.settings() if name not in inherited]
 
 
 @pytest.mark.parametrize(
-    ("lesson", "name"), [(x, name) for x in LESSONS for name in find_lesson(x).Config.settings()]
+    ("lesson", "name"), [(x, name) for x in LESSONS for name in own_settings(x)]
 )
 def test_every_setting_changes_what_is_learned(lesson, name):
     usual = trained(lesson)
     value = getattr(usual.config, name)
-    other = not value if isinstance(value, bool) else value * 2 if isinstance(value, int) else None
-    changed = trained(lesson, **{name: OTHER.get(name) or (value / 2 if other is None else other)})
-    before, after = weights(usual.agent), weights(changed.agent)
+    if name == "activation":
+        other = "relu" if value == "tanh" else "tanh"
+    elif name in OTHER:
+        other = OTHER[name]
+    else:
+        other = (
+            not value if isinstance(value, bool) else value * (2 if isinstance(value, int) else 0.5)
+        )
+    before, after = weights(usual.agent), weights(trained(lesson, **{name: other}).agent)
     assert before.shape != after.shape or not torch.equal(before, after)
 
 

@@ -14,11 +14,11 @@ from rlcourse.catalog import LESSONS
 from rlcourse.data import Progress
 from rlcourse.display import plot, replay
 from rlcourse.lessons import a2c, ppo
-from tests.tasks import SMALL, Counter, Sabotaged, same_state, weights
+from tests.tasks import Counter, Sabotaged, same_state, small, task_for, weights
 
 
-def start(lesson="a2c", env="CartPole-v1", **settings):
-    return rlcourse.start(lesson, env, **SMALL | settings)
+def start(lesson="a2c", env=None, **settings):
+    return rlcourse.start(lesson, env or task_for(lesson), **small(lesson) | settings)
 
 
 def finish(run):
@@ -32,8 +32,8 @@ def test_the_seed_alone_decides_the_weights(lesson):
     finish(quiet)
     for count, _ in enumerate(busy):
         torch.manual_seed(count)
-        busy.evaluate(1, greedy=False)
-        busy.act(np.zeros(4), greedy=False)
+        busy.evaluate(1, greedy=False, max_steps=10)
+        busy.act(gymnasium.make(busy.env).reset()[0], greedy=False)
         next(iter(other), None)
         if count == 1:
             plot(busy)
@@ -113,9 +113,10 @@ def test_a_task_that_never_ends_is_cut_off():
     ],
 )
 def test_a_nan_from_the_task_stops_the_run(lesson, spoil, cause):
-    run = start(lesson, lambda: Sabotaged(spoil), total_steps=2000)
-    with pytest.raises(NonFiniteError, match=cause):
+    run = start(lesson, lambda: Sabotaged(spoil, task=task_for(lesson)), total_steps=2000)
+    with pytest.raises(NonFiniteError, match=cause) as failure:
         finish(run)
+    assert failure.value.run is run
     assert weights(run.agent).isfinite().all()
 
 

@@ -93,6 +93,7 @@ def test_images_stay_bytes_with_channels_first(shape, dtype, seen_as):
     [
         (spaces.Box(0, 1, (3,)), [1, 2], r"shape \(2,\)"),
         (spaces.Box(0, 1, (2, 3)), np.zeros((3, 2)), r"shape \(3, 2\)"),
+        (spaces.Box(0, 255, (8, 8, 3), np.uint8), np.full((8, 8, 3), 0.7), "declared as bytes"),
         (spaces.Discrete(3, start=1), 0, "outside its space"),
         (spaces.Dict({"goal": spaces.Discrete(2)}), {"gaol": 0}, "goal"),
         (spaces.Box(0, 1, (2,)), (np.zeros(2), {}), "Cannot read"),
@@ -152,6 +153,12 @@ GUESSES = {
         spaces.MultiBinary(2),
         [[0, 1], [1, 0]],
     ),
+    "image, box": (
+        PIXELS,
+        [lit((8, 8, 3), np.uint8, 255, half) for half in (0, 1)],
+        spaces.Box(-1, 3, (1,)),
+        [[-0.5], [2.5]],
+    ),
     "dict with an image": (
         spaces.Dict({"camera": PIXELS, "speed": spaces.Box(-1, 1, ())}),
         [{"camera": lit((8, 8, 3), np.uint8, 255, half), "speed": 0.5} for half in (0, 1)],
@@ -161,13 +168,31 @@ GUESSES = {
 }
 
 
+SHORT = {
+    "reinforce": {},
+    "a2c": {"rollout_steps": 2},
+    "ppo": {"rollout_steps": 8},
+    "sil": {"rollout_steps": 2, "sil_updates": 1, "batch_size": 32},
+    "sac": {"updates_per_step": 0.1, "batch_size": 32, "warmup_steps": 200},
+    "discrete_sac": {"updates_per_step": 0.1, "batch_size": 32, "warmup_steps": 200},
+}
+ONLY = {"sac": spaces.Box, "discrete_sac": spaces.Discrete}
+
+
 @pytest.mark.parametrize("lesson", LESSONS)
 @pytest.mark.parametrize("task", GUESSES)
-def test_every_lesson_learns_every_kind_of_space(lesson, task):
+def test_every_lesson_learns_every_kind_of_space_or_names_one_that_can(lesson, task):
     """Ignoring the observation scores 0.5 at best, and the right answers score 1."""
-    short = {"a2c": {"rollout_steps": 2}, "ppo": {"rollout_steps": 8}}.get(lesson, {})
-    run = rlcourse.train(
-        lesson, lambda: Guess(*GUESSES[task]), total_steps=4000, progress=False, **short
-    )
+    _, observations, action_space, _ = GUESSES[task]
+
+    def make():
+        return Guess(*GUESSES[task])
+
+    if not isinstance(action_space, ONLY.get(lesson, spaces.Space)):
+        suited = next((name for name, kind in ONLY.items() if type(action_space) is kind), "ppo")
+        with pytest.raises(UsageError, match=rf"Use {suited}\."):
+            rlcourse.start(lesson, make)
+        return
+    run = rlcourse.train(lesson, make, total_steps=4000, progress=False, **SHORT[lesson])
     assert run.evaluate(40).mean > 0.75
-    assert GUESSES[task][2].contains(run.act(GUESSES[task][1][0], greedy=False))
+    assert action_space.contains(run.act(observations[0], greedy=False))

@@ -15,13 +15,13 @@ from rlcourse import UsageError
 from rlcourse.catalog import LESSONS
 from rlcourse.lessons import a2c
 from rlcourse.runs.state import snapshot
-from tests.tasks import SMALL, Counter, same_state
+from tests.tasks import SMALL, Counter, same_state, small, task_for
 
 FIXTURES = Path(__file__).parent / "saved_runs"
 
 
 def saved(folder, lesson="a2c", env="CartPole-v1", **settings):
-    return rlcourse.train(lesson, env, out=folder, progress=False, **SMALL | settings)
+    return rlcourse.train(lesson, env, out=folder, progress=False, **small(lesson) | settings)
 
 
 def edit_settings(folder, change):
@@ -33,7 +33,7 @@ def edit_settings(folder, change):
 
 @pytest.mark.parametrize("lesson", LESSONS)
 def test_a_run_comes_back_whole_and_goes_on(lesson, tmp_path):
-    run = saved(tmp_path, lesson, "Pendulum-v1", seed=2)
+    run = saved(tmp_path, lesson, task_for(lesson), seed=2)
     loaded = rlcourse.load(tmp_path)
     assert same_state(run, loaded)
     assert (loaded.config, loaded.seed) == (run.config, 2)
@@ -178,3 +178,22 @@ def test_settings_edited_on_windows_load(encoding, tmp_path):
     text = path.read_text().replace('"gamma": 0.99', '"gamma": 0.5')
     path.write_text(text, encoding=encoding, newline="\r\n")
     assert rlcourse.load(tmp_path).config.gamma == 0.5
+
+
+def test_a_stale_run_does_not_overwrite_a_newer_save(tmp_path):
+    stale = saved(tmp_path)
+    newer = rlcourse.resume(tmp_path, total_steps=2000, progress=False)
+    with pytest.raises(UsageError, match="Another run has saved"):
+        rlcourse.resume(stale, until=700, progress=False)
+    assert same_state(newer, rlcourse.load(tmp_path))
+
+
+def test_a_start_that_never_took_a_step_may_be_tried_again(tmp_path):
+    rlcourse.start("ppo", out=tmp_path)
+    assert same_state(saved(tmp_path), rlcourse.load(tmp_path))
+
+
+def test_a_run_is_not_moved_to_another_task_by_accident(tmp_path):
+    saved(tmp_path)
+    with pytest.raises(UsageError, match="learned CartPole-v1, not CartPole-v0"):
+        rlcourse.load(tmp_path, env="CartPole-v0")

@@ -68,7 +68,7 @@ def test_each_blank_says_not_written_yet_and_the_reference_goes_on(lesson):
     (path,) = ROOT.glob(f"notebooks/[0-9][0-9]_{lesson}.ipynb")
     cells = editions.exercises(nbformat.read(path, 4), path.name).cells
     code = [cell.source for cell in cells if cell.cell_type == "code"]
-    blanks = [index for index, source in enumerate(code) if "NotImplementedError" in source]
+    blanks = [index for index, source in enumerate(code) if "# your code here" in source]
     hints = sum(cell.source.count("<details><summary>Hint") for cell in cells)
     assert 3 <= len(blanks) == hints <= 5
     namespace = {}

@@ -23,7 +23,7 @@ from rlcourse.runs.history import History
 
 ROOT = Path(__file__).resolve().parent.parent
 SEEDS = range(1000, 1010)  # never tune on these
-TARGETS = {"CartPole-v1": 475, "Pendulum-v1": -200, "Acrobot-v1": -100}
+TARGETS = {"CartPole-v1": 475, "Pendulum-v1": -200, "Acrobot-v1": -100, "KeyDoor-v0": 0.9}
 LESSON_TARGETS = {("reinforce", "CartPole-v1"): 400}
 
 

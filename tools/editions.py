@@ -35,7 +35,7 @@ def exercises(notebook: NotebookNode, file_name: str) -> NotebookNode:
     edition = copy.deepcopy(notebook)
     edition.metadata.pop("rlcourse", None)
     note = (
-        "This is the exercise edition: where a function says `raise NotImplementedError`, you "
+        "This is the exercise edition: where a function says `# your code here`, you "
         "write it. A check follows each one, and says how to go on if you are stuck. "
         f"The [solved edition](../{file_name}) has the answers and all outputs."
     )

@@ -17,12 +17,14 @@ _SMALL = {
     "terminated": tensor([[False], [False], [True]]),
 }
 _LARGE = {
-    "rewards": numbers(6, 3, seed=0),
-    "values": numbers(6, 3, seed=1),
-    "next_values": numbers(6, 3, seed=2),
-    "terminated": torch.arange(6)[:, None] == tensor([2, -1, 5]),
+    "rewards": numbers(6, 4, seed=0),
+    "values": numbers(6, 4, seed=1),
+    "next_values": numbers(6, 4, seed=2),
+    "terminated": torch.arange(6)[:, None] == tensor([2, -1, 5, 3]),
 }
-_LARGE_TRUNCATED = torch.arange(6)[:, None] == tensor([-1, 3, 1])
+_LARGE_TRUNCATED = torch.arange(6)[:, None] == tensor(
+    [-1, 3, 1, 3]
+)  # once together with terminated
 
 
 def _gae_with(
@@ -46,8 +48,16 @@ def _gae_with(
     return variant
 
 
-def _huber(errors: Tensor, offset: float) -> Tensor:
-    return torch.where(errors.abs() <= 1, 0.5 * errors**2, errors.abs() - offset).mean()
+def _without_last_errors(
+    r: Tensor, v: Tensor, nv: Tensor, ended: Tensor, cut: Tensor, *, gamma: float, lam: float
+) -> Tensor:
+    r, v, nv = (part * ~(ended | cut) for part in (r, v, nv))
+    return gae(r, v, nv, ended, cut, gamma=gamma, lam=lam)
+
+
+def _huber(errors: Tensor, offset: float, signed: bool = False) -> Tensor:
+    small = (errors if signed else errors.abs()) <= 1
+    return torch.where(small, 0.5 * errors**2, errors.abs() - offset).mean()
 
 
 _THROUGH_TERMINAL = "This bootstraps through a terminal state. Nothing follows a termination."
@@ -67,6 +77,12 @@ EXERCISES = {
             ),
             "The sign is flipped. The error is positive when things went better than expected.": (
                 lambda r, v, nv, d, gamma: v - r - gamma * nv * ~d
+            ),
+            "The whole error is masked. A last step has an error too: mask only the next value.": (
+                lambda r, v, nv, d, gamma: (r + gamma * nv - v) * ~d
+            ),
+            "The current value is masked too. Mask only the next value.": (
+                lambda r, v, nv, d, gamma: r + (gamma * nv - v) * ~d
             ),
             "The last reward is masked too. It was earned: mask only the next value.": (
                 lambda r, v, nv, d, gamma: (r + gamma * nv) * ~d - v
@@ -108,6 +124,9 @@ EXERCISES = {
             ),
             "The loop runs forwards. Row t needs row t + 1, so start from the last.": (
                 _gae_with(order=iter)
+            ),
+            "An episode's last error is zeroed. Only what is carried back into it should be.": (
+                _without_last_errors
             ),
             "These are the critic's targets, advantages plus values. Return the advantages.": (
                 lambda r, v, *rest, **options: gae(r, v, *rest, **options) + v
@@ -156,6 +175,9 @@ EXERCISES = {
             ),
             "The squared loss lacks its factor 1/2, which makes it meet Huber's near zero.": (
                 lambda v, y, huber: value_loss(v, y, huber=huber) * (1 if huber else 2)
+            ),
+            "Large negative errors are still squared. Compare the absolute error with 1.": (
+                lambda v, y, huber: _huber(v - y.detach(), 0.5, True) if huber else value_loss(v, y)
             ),
             "This ignores `huber`.": lambda v, y, huber: value_loss(v, y),
             "Huber's two pieces do not meet. The straight one is |error| - 1/2.": (

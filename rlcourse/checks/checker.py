@@ -45,10 +45,9 @@ class Checker:
         score = run.evaluate()
         print(f"Greedy policy on {run.task}: {score}.")
         if band := reference_band(self._lesson, run.task):
-            print(
-                f"The reference solution ends between {min(band.scores):.0f} and "
-                f"{max(band.scores):.0f} over {len(band.seeds)} seeds."
-            )
+            low, high = (f"{score:.0f}" for score in (min(band.scores), max(band.scores)))
+            ends = f"at {low}" if low == high else f"between {low} and {high}"
+            print(f"On {len(band.seeds)} seeds, the reference solution ends {ends}.")
         if not score.mean >= at_least:
             cause = (
                 f"The run stopped at step {run.step:,}: finish it with rlcourse.resume(run)."

@@ -47,6 +47,10 @@ class Exercise:
     mistakes: Mapping[str, Function]  # what to tell a learner whose function behaves like this
     differentiate: Sequence[str] = ()  # the arguments whose gradients must match as well
     keywords: Sequence[str] = ()  # the keyword-only arguments
+    # Formulas that agree whenever probabilities sum to 1 may differ in their gradient by the
+    # log-probabilities, but not by the logits, which is the one that trains the actor.
+    from_logits: str | None = None
+    shape_hint: str = ""  # added when the attempt fails to broadcast
 
     def judge(self, attempt: Function) -> str | None:
         """What is wrong with `attempt`, or None if nothing is."""
@@ -57,14 +61,19 @@ class Exercise:
         expected = self._results(self.solution)
         if results == expected:
             return None
-        for diagnosis, mistake in self.mistakes.items():
-            if results == self._results(mistake):
+        known = {diagnosis: self._results(wrong) for diagnosis, wrong in self.mistakes.items()}
+        for diagnosis, theirs in known.items():
+            if results == theirs:
                 return diagnosis
-        return next(
-            _difference(case, got, wanted)
-            for case, got, wanted in zip(self.cases, results, expected, strict=True)
-            if got != wanted
-        )
+        pairs = list(zip(self.cases, results, expected, strict=True))
+        wrong_values = [pair for pair in pairs if not _close(pair[1].value, pair[2].value)]
+        for diagnosis, theirs in known.items():  # a known mistake, and a missing detach besides
+            same = (_close(a.value, b.value) for a, b in zip(results, theirs, strict=True))
+            if wrong_values and all(same):
+                return diagnosis
+        if not wrong_values and not any(g.any() for r in results for g in r.gradients.values()):
+            return "The value is right, but no gradient flows at all. Too much is detached."
+        return _difference(*(wrong_values or [pair for pair in pairs if pair[1] != pair[2]])[0])
 
     def _results(self, function: Function) -> list[_Result]:
         with torch.enable_grad():
@@ -74,6 +83,9 @@ class Exercise:
         given = {name: v.clone() if isinstance(v, Tensor) else v for name, v in case.items()}
         leaves = {name: case[name].clone().requires_grad_() for name in self.differentiate}
         given |= {name: leaf.clone() for name, leaf in leaves.items()}
+        if self.from_logits:
+            given[self.from_logits] = given[self.from_logits].log_softmax(-1).clone()
+        untouched = {name: v.detach().clone() for name, v in given.items() if isinstance(v, Tensor)}
         try:
             value = function(
                 *(v for name, v in given.items() if name not in self.keywords),
@@ -87,14 +99,14 @@ class Exercise:
         except Exception as error:
             lines = [frame.line for frame in traceback.extract_tb(error.__traceback__)[1:2]]
             where = f" in the line\n    {lines[0]}\n" if lines and lines[0] else ": "
-            raise _Unusable(
-                f"It raised {type(error).__name__}{where}{error}\n{_inputs(case)}"
-            ) from None
+            hint = self.shape_hint if "must match the size" in str(error) else ""
+            raised = f"It raised {type(error).__name__}{where}{error}"
+            raise _Unusable("\n".join(filter(None, [raised, hint, _inputs(case)]))) from None
         if not isinstance(value, Tensor):
             hint = "Is a return missing?" if value is None else "Keep to PyTorch, without .item()."
             raise _Unusable(f"It returned {type(value).__name__}, not a tensor. {hint}")
-        for name, original in case.items():
-            if isinstance(original, Tensor) and not torch.equal(original, given[name]):
+        for name, original in untouched.items():
+            if not torch.equal(original, given[name]):
                 raise _Unusable(
                     f"It changes its argument {name} in place, and the caller still needs that. "
                     "Write into a new tensor, and prefer x = x + y to x += y."

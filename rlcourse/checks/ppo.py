@@ -53,6 +53,7 @@ EXERCISES = {
         clipped_policy_loss,
         [
             {"ratios": _RATIOS, "advantages": _ADVANTAGES, "clip": 0.2},
+            {"ratios": _RATIOS, "advantages": -_ADVANTAGES, "clip": 0.2},
             {"ratios": torch.ones(6), "advantages": _ADVANTAGES, "clip": 0.2},
             {"ratios": numbers(12, seed=0).exp(), "advantages": numbers(12, seed=1), "clip": 0.45},
         ],
@@ -70,6 +71,9 @@ EXERCISES = {
             "This takes the minimum of the ratios and then multiplies, which is wrong for a "
             "negative advantage. Multiply first.": (
                 lambda r, a, c: -(torch.minimum(r, _clipped(r, c)) * a).mean()
+            ),
+            "This takes the minimum of two means. Take it for each sample, then the mean.": (
+                lambda r, a, c: -torch.minimum((r * a).mean(), (_clipped(r, c) * a).mean())
             ),
             "This clips the product. Only the ratio is clipped.": (
                 lambda r, a, c: -torch.minimum(r * a, _clipped(r * a, c)).mean()
@@ -126,6 +130,9 @@ EXERCISES = {
             ),
             "The squared distance is divided by the standard deviation, not by its square.": (
                 lambda a, m, s: _log_prob(a, m, s / 2) - s.sum(-1) / 2
+            ),
+            "The squared distance is multiplied by the variance. Is a bracket missing?": (
+                lambda a, m, s: _log_prob(a, m, -s) - 2 * s.sum(-1)
             ),
             "This scores the clipped action. The policy drew the unclipped one.": (
                 lambda a, m, s: _log_prob(a.clamp(-1, 1), m, s)

@@ -60,17 +60,22 @@ EXERCISES = {
                 lambda z, a: _chosen(z, a) * (1 - z.softmax(-1))
             ),
         },
+        shape_hint="one_hot guesses the number of choices from the actions, unless it is told.",
     ),
     "reward_to_go": Exercise(
         reward_to_go,
         [
             {"rewards": tensor([[1.0], [2.0], [4.0]]), "gamma": 0.5},
             {"rewards": tensor([[3.0, -1.0]]), "gamma": 0.9},
+            {"rewards": tensor([[0.0], [0.0], [1.0]]), "gamma": 0.9},
             {"rewards": numbers(7, 3, seed=0), "gamma": 0.9},
             {"rewards": numbers(4, 4, seed=1), "gamma": 1.0},
             {"rewards": numbers(3, 2, seed=2), "gamma": 0.0},
         ],
         {
+            "A reward of 0 is taken for the end of the episode. Steps may pay nothing.": (
+                lambda r, g: reward_to_go(r, g) * (r != 0)
+            ),
             "This ignores gamma.": lambda r, g: reward_to_go(r, 1.0),
             "This sums the past. Row t needs the rewards from t onwards: loop backwards.": (
                 lambda r, g: reward_to_go(r.flip(0), g).flip(0)
@@ -109,6 +114,7 @@ EXERCISES = {
                 lambda g: g - _others_mean(g)
             ),
         },
+        shape_hint="A sum drops its axis, unless it is given keepdim=True.",
     ),
     "reinforce_loss": Exercise(
         _loss,

@@ -42,7 +42,7 @@ class _Panel:
         self._axes = axes = style.dress(canvas.figure.add_axes((x, y, across, up)))
         self._x_label = "environment steps" if bottom == 0 else ""
         style.step_axis(axes, 5 if self._main else 3)
-        axes.yaxis.set_major_locator(MaxNLocator(6 if self._main else 4, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(8 if self._main else 4, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value, 12):.4g}"))
         # Fixed places spare matplotlib from measuring every tick label twice.
         axes.xaxis.set_label_coords(0.5, -22 / inner[3])
@@ -97,13 +97,21 @@ class _Panel:
         axes.set(xlim=(0, goal), ylim=self._limits)
         if self._main:
             style.label(axes, self._x_label, "return of training episodes", runs[-1].task)
-            style.legend(axes, "lower right")
+            style.legend(axes, self._emptiest_corner(lines, goal))
         else:
             style.label(axes, self._x_label, title=self.name.replace("_", " "))
         self._canvas.restore_region(self._blank)
         if self.name:
             axes.draw(self._canvas.get_renderer())
         self._background = self._canvas.copy_from_bbox(self._region)
+
+    def _emptiest_corner(self, lines: Sequence[tuple[np.ndarray, np.ndarray]], goal: int) -> str:
+        """Matplotlib's own choice is slow, and cannot see the growing line."""
+        steps, values = np.concatenate(lines, axis=1)
+        right, upper = steps > goal / 2, values > np.interp(0.4, (0, 1), self._limits)
+        crowd = {"lower right": right & ~upper, "upper left": ~right & upper}
+        crowd["upper right"] = right & upper
+        return min(crowd, key=lambda corner: crowd[corner].sum())
 
 
 class Chart:
@@ -113,6 +121,7 @@ class Chart:
         figure = Figure(figsize=(WIDTH / 100, HEIGHT / 100), dpi=100, facecolor="white")
         self._canvas = FigureCanvasAgg(figure)
         self._canvas.draw()
+        self._goal = 0
         small = [(x, y, 225, up) for y, up in ((179, 161), (0, 179)) for x in (450, 675)]
         self._main = _Panel(self._canvas, (0, 0, 450, HEIGHT), "return")
         self._diagnostics = [_Panel(self._canvas, box, "") for box in small]
@@ -132,17 +141,18 @@ class Chart:
             panel.name = name
         # The newest run's step would move the axis at every call, so it counts only at the end.
         goal = max([goal, *(run.step for run in (runs if final else runs[:-1]))])
-        drawn_to = self._main._axes.get_xlim()[1]
-        goal = int(drawn_to) if 0.97 * goal <= drawn_to <= goal else goal
+        if not 0.97 * goal <= self._goal <= goal:  # a last update's overshoot is not worth a redraw
+            self._goal = goal
         for panel in (self._main, *self._diagnostics):
-            panel.draw(runs, colours, goal, final)
+            panel.draw(runs, colours, self._goal, final)
         return style.encode(self._canvas, effort=6 if final else 1)
 
 
 def plot(*runs: Run, metrics: Sequence[str] = ()) -> Image:
     """The training figure of one or more runs. `metrics` picks up to four diagnostics."""
-    if not runs or len(metrics) > 4:
-        raise UsageError("plot takes at least one run, and at most four metrics.")
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    if not runs or not all(isinstance(run, Run) for run in runs) or len(metrics) > 4:
+        raise UsageError("plot takes runs, as in plot(first, second), and at most four metrics.")
     known = [name for run in runs for name in run.history.metrics]
     for name in metrics:
         if name not in known:

@@ -51,7 +51,12 @@ class Dashboard:
         self._overrides = settings
         if env is None:
             env = runs[-1].env if runs else default_task(self._lesson.Config)
-        self._blank = start(self._lesson, env, seed=runs[-1].seed if runs else 0, **settings)
+        like_latest: dict[str, Any] = {}  # so that changing one setting changes only one
+        if runs and runs[-1].env == env and runs[-1].config.lesson == self._lesson.Config.lesson:
+            known = self._lesson.Config.settings()
+            like_latest = {k: v for k, v in vars(runs[-1].config).items() if k in known}
+            like_latest["seed"] = runs[-1].seed
+        self._blank = start(self._lesson, env, **like_latest | settings)
         self._entries: list[_Entry] = []
         for run in runs:
             self._add(run).score = run.evaluate().mean
@@ -276,6 +281,8 @@ def dashboard(
     **settings: Any,
 ) -> Dashboard:
     """A panel that trains `lesson`, with `runs` to compare with and `featured` settings in view."""
+    runs = [runs] if isinstance(runs, Run) else runs
+    featured = [featured] if isinstance(featured, str) else featured
     panel = Dashboard(lesson, env, runs, featured, settings)
     name = find_lesson(lesson).Config.lesson
     if name in _LATEST:

@@ -4,6 +4,7 @@ Gymnasium's own vector classes are not used. By default they spend a step on eac
 not experience, and their modes and wrappers differ between the versions that the course supports.
 """
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -33,9 +34,12 @@ class Copies:
 
     def reset(self, rows: np.ndarray) -> np.ndarray:
         for row in rows.tolist():
-            result = self.envs[row].reset(seed=self._seeds.pop(row, None))
-            if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-                raise UsageError("The task's reset() must return (observation, info).")
+            try:
+                result = self.envs[row].reset(seed=self._seeds.pop(row, None))
+            except (TypeError, ValueError, AssertionError):
+                _explain_reset(self.envs[row].unwrapped)
+                raise
+            _check_reset(result)
             self._latest[row] = self._observations.encode(result[0])
         return self._latest[rows]
 
@@ -47,15 +51,21 @@ class Copies:
         for row, action in enumerate(self._actions.unbatch(actions)):
             if running is not None and not running[row]:
                 continue
-            result = self.envs[row].step(action)
+            try:
+                result = self.envs[row].step(action)
+            except ValueError as error:
+                if "(expected 5, got 4)" not in str(error):  # a wrapper unpacks before we can look
+                    raise
+                result = None
             if not isinstance(result, tuple) or len(result) != 5:
                 raise UsageError(
                     "The task's step() must return (observation, reward, terminated, truncated, "
                     "info). The old gym's single done flag cannot tell an ending from a time limit."
                 )
             self._latest[row] = self._observations.encode(result[0])
-            rewards[row] = _one_number(result[1])
-            terminated[row], truncated[row] = bool(result[2]), bool(result[3])
+            rewards[row] = _one_number(result[1], "reward")
+            terminated[row] = _one_number(result[2], "terminated flag")
+            truncated[row] = _one_number(result[3], "truncated flag")
         return self._latest.copy(), rewards, terminated, truncated
 
     def close(self) -> None:
@@ -63,8 +73,25 @@ class Copies:
             env.close()
 
 
-def _one_number(reward: Any) -> float:
+def _check_reset(result: Any) -> None:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise UsageError("The task's reset() must return (observation, info).")
+
+
+def _explain_reset(task: gymnasium.Env) -> None:
+    """Wrappers stumble over an old-style reset before we see it, so look at the bare task."""
     try:
-        return float(reward.item() if isinstance(reward, np.ndarray) else reward)
+        inspect.signature(task.reset).bind(seed=0, options=None)
+    except TypeError:
+        raise UsageError(
+            "The task's reset must be declared as reset(self, *, seed=None, options=None), and "
+            "should call super().reset(seed=seed)."
+        ) from None
+    _check_reset(task.reset(seed=0, options=None))
+
+
+def _one_number(value: Any, name: str) -> float:
+    try:
+        return float(value.item() if isinstance(value, np.ndarray) else value)
     except (TypeError, ValueError):
-        raise UsageError(f"The task's reward must be one number, not {reward!r}.") from None
+        raise UsageError(f"The task's {name} must be one number, not {value!r}.") from None

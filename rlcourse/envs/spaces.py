@@ -79,11 +79,24 @@ class _Part:
                 observation = observation[key]
             value = np.asarray(observation)
         except (LookupError, TypeError, ValueError) as error:
-            raise UsageError(f"Cannot read {name} as its space describes it: {error!r}") from None
+            raise UsageError(
+                f"Cannot read {name} as its space describes it. (Remember that reset() returns the "
+                f"pair observation, info.) {error!r}"
+            ) from None
         if value.dtype.kind not in "biuf" or _squeezed(value.shape) != _squeezed(self.shape):
             raise UsageError(
                 f"The {name} has shape {value.shape} and type {value.dtype}, but its space "
                 f"promises numbers of shape {self.shape}."
+            )
+        if (
+            self.is_bytes
+            and value.dtype.kind != "b"
+            and value.dtype != np.uint8
+            and (value != value.round().clip(0, 255)).any()
+        ):
+            raise UsageError(
+                f"The {name} is declared as bytes, but holds other values than 0, 1, ..., 255. "
+                "Do not divide pixels by 255: the network does that."
             )
         if self.choices is not None:
             index = value.ravel() - self.start
@@ -199,3 +212,13 @@ class ActionCodec:
         if self.continuous:
             return ["continuous", self._low.tolist(), self._high.tolist()]
         return ["discrete", self._start.tolist(), self.choices]
+
+
+def require_actions(space: Space, kind: type[Space], lesson: str) -> int:
+    """The number of components of a Box, or of choices of a Discrete. Refuses all but `kind`."""
+    if not isinstance(space, kind):
+        suited = {spaces.Box: "sac", spaces.Discrete: "discrete_sac"}.get(type(space), "ppo")
+        raise UsageError(
+            f"{lesson} needs {kind.__name__} actions, and this task has {space}. Use {suited}."
+        )
+    return ActionCodec(space).outputs

@@ -17,7 +17,7 @@ def make_env(source: EnvSource, *, render: bool = False) -> gymnasium.Env:
     if isinstance(source, str):
         env = _from_id(source)
     elif callable(source):
-        takes_mode = render and "render_mode" in inspect.signature(source).parameters
+        takes_mode = render and _takes_render_mode(source)
         env = source(render_mode="rgb_array") if takes_mode else source()
     else:
         raise UsageError(
@@ -33,15 +33,23 @@ def make_env(source: EnvSource, *, render: bool = False) -> gymnasium.Env:
         if not isinstance(getattr(env, name, None), gymnasium.Space):
             raise UsageError(f"The task must set self.{name} to one of gymnasium.spaces.")
     if render and env.render_mode != "rgb_array":
-        drawable = "rgb_array" in env.metadata.get("render_modes", ())
-        if not drawable or isinstance(source, str):
+        if "rgb_array" not in env.metadata.get("render_modes", ()):
             env.close()
-        if not drawable:
             raise UsageError("This task cannot be drawn: it has no 'rgb_array' render mode.")
-        if isinstance(source, str):
+        if isinstance(source, str) and _takes_render_mode(type(env.unwrapped)):
+            env.close()
             return _from_id(source, render_mode="rgb_array")
         env.unwrapped.render_mode = "rgb_array"
     return env
+
+
+def bare_id(name: str) -> str:
+    """A task's id without the module that registers it."""
+    return name.rpartition(":")[2]
+
+
+def _takes_render_mode(maker: Callable[..., Any]) -> bool:
+    return "render_mode" in inspect.signature(maker).parameters
 
 
 def _from_id(name: str, **options: Any) -> gymnasium.Env:
@@ -54,8 +62,9 @@ def _from_id(name: str, **options: Any) -> gymnasium.Env:
         # Gymnasium would guess a missing version, and the task's preset would then not apply.
         if bare not in gymnasium.registry:
             raise unknown("task", bare, gymnasium.registry)
-        return gymnasium.make(bare, **options)
+        # Our own checks of spaces and steps say more than Gymnasium's assertions do.
+        return gymnasium.make(bare, disable_env_checker=True, **options)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise UsageError(f"The task {name!r} needs a module that is missing: {error}") from None
-    except gymnasium.error.Error as error:
+    except (gymnasium.error.Error, TypeError) as error:
         raise UsageError(f"Gymnasium cannot make {name!r}: {error}") from None

@@ -112,6 +112,13 @@ class Envs:
             torch.from_numpy(truncated & ~terminated),
         )
 
+    def random_actions(self) -> Tensor:
+        """Uniform actions for every copy, in the policy's units."""
+        if self._actions.continuous:
+            return 2 * torch.rand(self.num_envs, self._actions.outputs) - 1
+        parts = [torch.randint(count, (self.num_envs,)) for count in self._actions.choices]
+        return parts[0] if self._actions.single else torch.stack(parts, -1)
+
     def cut_off(self) -> None:
         """After `reset(once=True)`: end the episodes still running, and count them as they are."""
         rows = np.flatnonzero(self._running)

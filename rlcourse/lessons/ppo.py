@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import fmean
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -13,7 +12,7 @@ from torch import Tensor
 from rlcourse.agent import BaseAgent
 from rlcourse.buffers import collect, minibatches
 from rlcourse.config import setting
-from rlcourse.data import Progress, Rollout
+from rlcourse.data import Progress, Rollout, mean_metrics
 from rlcourse.distributions import Distribution, Gaussian
 from rlcourse.envs import Envs
 from rlcourse.lessons.a2c import ActorCriticConfig
@@ -173,7 +172,7 @@ def update(agent: Agent, rollout: Rollout, config: Config) -> dict[str, float]:
             break
         agent.optimizer.minimize(loss, rate, config.max_grad_norm)
         steps += 1
-    means = {name: fmean(report[name] for report in reports) for name in reports[0]}
+    means = mean_metrics(reports)
     fit = explained_variance(samples.old_values, samples.targets)
     return {"explained_variance": fit, **means, "gradient_steps": steps, "learning_rate": rate}
 

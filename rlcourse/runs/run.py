@@ -2,6 +2,7 @@
 
 import math
 import time
+import uuid
 from collections.abc import Generator, Iterator
 from os import PathLike
 from pathlib import Path
@@ -44,6 +45,7 @@ class Run:
         self.changes: list[dict[str, Any]] = saved.changes if saved else []
         self.folder: Path | None = None
         self.interrupted = False
+        self._stamps = {saved.stamp} if saved else set()  # the saves that this run may replace
         self._lesson = lesson
         self._updates: Iterator[Progress] | None = None
         self._saved_at = time.monotonic()
@@ -165,6 +167,10 @@ class Run:
             raise UsageError("This run has no folder yet. Name one: run.save('runs/first').")
         if target != self.folder:
             storage.refuse_to_overwrite(target)
+        else:
+            storage.refuse_if_replaced(target, self._stamps)
+        stamp = uuid.uuid4().hex
+        self._stamps.add(stamp)
         saved = storage.Saved(
             lesson=self.config.lesson,
             env=self.env if isinstance(self.env, str) else None,
@@ -174,6 +180,7 @@ class Run:
             spaces=self._spaces(),
             agent=snapshot(self.agent),
             history=self.history,
+            stamp=stamp,
         )
         storage.write(target, saved)
         self.folder, self._saved_at = target, time.monotonic()

@@ -28,6 +28,7 @@ FORMAT = 1
 SETTINGS, CHECKPOINT = "settings.json", "checkpoint.npz"
 _FILES = (SETTINGS, CHECKPOINT, "metrics.csv", "episodes.csv")
 _FIELDS = {"lesson": str, "env": str | None, "seed": int, "settings": dict, "changes": list}
+_DAMAGE = (zipfile.BadZipFile, OSError, EOFError, KeyError, TypeError, ValueError)
 _CHANGE = {"step": int, "from": dict, "to": dict}
 
 
@@ -43,11 +44,31 @@ class Saved:
     spaces: dict[str, Any]
     agent: dict[str, np.ndarray]
     history: History
+    stamp: str  # tells one save from another
+
+
+def _info(folder: Path) -> dict[str, Any]:
+    """The checkpoint's description of itself. Empty if there is none that can be read."""
+    try:
+        with (folder / CHECKPOINT).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            return dict(json.loads(archive["info"].item()))
+    except _DAMAGE:
+        return {}
+
+
+def refuse_if_replaced(folder: Path, stamps: set[str]) -> None:
+    info = _info(folder)
+    if info and info.get("stamp") not in stamps:
+        raise UsageError(
+            f"Another run has saved to {folder} since this one did, and will not be overwritten. "
+            "Load that one, or keep this one elsewhere with run.save('another folder')."
+        )
 
 
 def refuse_to_overwrite(folder: Path) -> None:
+    """A run that never took a step may be replaced, so that a failed start can be tried again."""
     taken = [name for name in _FILES if (folder / name).exists()]
-    if taken:
+    if taken and _info(folder).get("step") != 0:
         raise UsageError(
             f"{folder} already holds {taken[0]}, which will not be overwritten. Choose another "
             f"folder, or go on with that run: rlcourse resume {folder}"
@@ -61,7 +82,8 @@ def write(folder: Path, saved: Saved) -> None:
     settings = {"format": FORMAT, **{name: getattr(saved, name) for name in _FIELDS}}
     tables = {"metrics": saved.history.metrics, "episodes": saved.history.episodes}
     arrays: dict[str, Any] = {f"agent/{name}": values for name, values in saved.agent.items()}
-    arrays["info"] = np.array(json.dumps({"format": FORMAT, "spaces": saved.spaces}))
+    info = {"format": FORMAT, "step": int(saved.agent["step"]), "stamp": saved.stamp}
+    arrays["info"] = np.array(json.dumps({**info, "spaces": saved.spaces}))
     for title, table in tables.items():
         arrays |= {f"{title}/{name}": values for name, values in table.items()}
     try:
@@ -118,10 +140,11 @@ def read(folder: Path) -> Saved:
                     groups[group][name] = archive[key]
         history.metrics, history.episodes = Table(groups["metrics"]), Table(groups["episodes"])
         fields = {name: settings[name] for name in _FIELDS}
-        return Saved(**fields, spaces=info["spaces"], agent=groups["agent"], history=history)
+        fields |= {"spaces": dict(info["spaces"]), "stamp": info["stamp"]}
+        return Saved(**fields, agent=groups["agent"], history=history)
     except UsageError:
         raise
-    except (zipfile.BadZipFile, OSError, EOFError, KeyError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise UsageError(f"{path} is damaged or is not a checkpoint: {error}") from None
 
 

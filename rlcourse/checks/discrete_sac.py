@@ -1,0 +1,103 @@
+"""The exercises of lesson 05, and the mistakes that people make in them."""
+
+from torch import Tensor, tensor
+
+from rlcourse.checks.exercise import Exercise, numbers
+
+_LOG_PROBS = numbers(4, 3, seed=0).log_softmax(-1)
+
+
+def _entropy(log_probs: Tensor) -> Tensor:
+    return -(log_probs.exp() * log_probs).sum(-1)
+
+
+def _value(q_values: Tensor, log_probs: Tensor, alpha: float) -> Tensor:
+    return (log_probs.exp() * q_values.amin(0)).sum(-1) + alpha * _entropy(log_probs)
+
+
+def _hard(scores: Tensor) -> Tensor:
+    return (scores == scores.amax(-1, keepdim=True)).float()
+
+
+def _through(scores: Tensor) -> Tensor:
+    soft = scores.softmax(-1)
+    return (_hard(scores) - soft).detach() + soft
+
+
+EXERCISES = {
+    "entropy": Exercise(
+        _entropy,
+        [{"log_probs": tensor([[0.9, 0.1]]).log()}, {"log_probs": _LOG_PROBS}],
+        {
+            "The sign is flipped. A discrete entropy is never negative.": lambda p: -_entropy(p),
+            "This averages -log p evenly. Weight each action by its probability.": (
+                lambda p: -p.mean(-1)
+            ),
+            "This takes the mean over the actions. The probabilities already average: sum.": (
+                lambda p: _entropy(p) / p.shape[-1]
+            ),
+            "The probabilities are detached. They depend on the actor too.": (
+                lambda p: -(p.exp().detach() * p).sum(-1)
+            ),
+        },
+        differentiate=("log_probs",),
+        from_logits="log_probs",
+    ),
+    "exact_soft_value": Exercise(
+        _value,
+        [
+            {
+                "q_values": tensor([[[4.0, 9.0]], [[5.0, 8.0]]]),
+                "log_probs": tensor([[0.25, 0.75]]).log(),
+                "alpha": 1.0,
+            },
+            {"q_values": numbers(2, 4, 3, seed=1), "log_probs": _LOG_PROBS, "alpha": 0.3},
+            {"q_values": numbers(1, 4, 3, seed=2), "log_probs": _LOG_PROBS, "alpha": 2.0},
+        ],
+        {
+            "This takes the minimum after averaging. Take it for each action first.": (
+                lambda q, p, a: (p.exp() * q).sum(-1).amin(0) + a * _entropy(p)
+            ),
+            "This averages the critics. Take the smallest.": (
+                lambda q, p, a: _value(q.mean(0, keepdim=True), p, a)
+            ),
+            "The entropy bonus is missing.": lambda q, p, a: _value(q, p, 0.0),
+            "This punishes entropy. It should be added.": lambda q, p, a: _value(q, p, -a),
+            "This averages evenly over the actions. Weight each by its probability.": (
+                lambda q, p, a: (q.amin(0) - a * p).mean(-1)
+            ),
+            "The probabilities are detached, but it is through them that the actor learns.": (
+                lambda q, p, a: (p.exp().detach() * (q.amin(0) - a * p)).sum(-1)
+            ),
+        },
+        differentiate=("log_probs",),
+        from_logits="log_probs",
+    ),
+    "straight_through": Exercise(
+        lambda log_probs, noise, softness: _through((log_probs + noise) / softness),
+        [
+            {
+                "log_probs": tensor([[0.6, 0.4]]).log(),
+                "noise": tensor([[0.0, 1.0]]),
+                "softness": 1.0,
+            },
+            {"log_probs": _LOG_PROBS, "noise": numbers(4, 3, seed=3), "softness": 0.5},
+        ],
+        {
+            "This is the soft sample. The critic has only ever seen one-hot actions.": (
+                lambda p, g, s: ((p + g) / s).softmax(-1)
+            ),
+            "This is one-hot, but has no gradient. Add soft - soft.detach().": (
+                lambda p, g, s: _hard(p + g)
+            ),
+            "This ignores the noise, so it always picks the likeliest action.": (
+                lambda p, g, s: _through(p / s)
+            ),
+            "This ignores the softness.": lambda p, g, s: _through(p + g),
+            "Only the noise is divided by the softness. Divide their sum.": (
+                lambda p, g, s: _through(p + g / s)
+            ),
+        },
+        differentiate=("log_probs",),
+    ),
+}

@@ -1,0 +1,125 @@
+"""The exercises of lesson 03, and the mistakes that people make in them."""
+
+import torch
+from torch import Tensor, tensor
+
+from rlcourse.checks.exercise import Exercise, numbers
+from rlcourse.losses import policy_gradient_loss
+from rlcourse.replay import importance_weights
+from rlcourse.returns import reward_to_go
+
+_SMALL = {
+    "log_probs": tensor([-1.0, -0.5, -2.0]),
+    "returns": tensor([1.0, -3.0, -1.0]),
+    "values": tensor([0.25, -1.0, -4.0]),
+    "weights": tensor([1.0, 0.5, 0.25]),
+}
+_LARGE = {
+    "log_probs": numbers(9, seed=0) - 2,
+    "returns": numbers(9, seed=1),
+    "values": numbers(9, seed=2),
+    "weights": numbers(9, seed=3).sigmoid(),
+}
+
+
+def _returns(rewards: Tensor, final_value: float, gamma: float) -> Tensor:
+    return reward_to_go(torch.cat([rewards, tensor([final_value])])[:, None], gamma)[:-1, 0]
+
+
+def _imitation(log_probs: Tensor, returns: Tensor, values: Tensor, weights: Tensor) -> Tensor:
+    return policy_gradient_loss(log_probs, weights * (returns - values).relu())
+
+
+def _bound(values: Tensor, returns: Tensor, weights: Tensor) -> Tensor:
+    return 0.5 * (weights * (returns - values).relu() ** 2).mean()
+
+
+_UNWEIGHTED = "This ignores the row weights."
+
+EXERCISES = {
+    "episode_returns": Exercise(
+        _returns,
+        [
+            {"rewards": tensor([0.0, 0.0, 1.0]), "final_value": 0.0, "gamma": 0.9},
+            {"rewards": tensor([-1.0]), "final_value": -8.0, "gamma": 0.5},
+            {"rewards": numbers(6, seed=0), "final_value": 3.0, "gamma": 0.8},
+        ],
+        {
+            "This ignores final_value, so a time limit passes for a termination.": (
+                lambda r, v, g: _returns(r, 0.0, g)
+            ),
+            "final_value lies one step after the last reward, so it is discounted once there.": (
+                lambda r, v, g: _returns(r, v / g, g)
+            ),
+            "The returns are in reverse order. Entry 0 must be the first step's.": (
+                lambda r, v, g: _returns(r, v, g).flip(0)
+            ),
+            "This ignores gamma.": lambda r, v, g: _returns(r, v, 1.0),
+        },
+    ),
+    "imitation_loss": Exercise(
+        _imitation,
+        [_SMALL, _LARGE],
+        {
+            "The advantage is not clipped, so poor old episodes push their actions down.": (
+                lambda p, r, v, w: policy_gradient_loss(p, w * (r - v))
+            ),
+            "This clips the return. Clip R - V: a negative return can still beat the critic.": (
+                lambda p, r, v, w: policy_gradient_loss(p, w * (r.relu() - v))
+            ),
+            "This keeps the rows that did worse than expected. The advantage is R - V.": (
+                lambda p, r, v, w: _imitation(p, v, r, w)
+            ),
+            "The gradient flows into the critic. Detach the advantage.": (
+                lambda p, r, v, w: -(p * w * (r - v).relu()).mean()
+            ),
+            "The sign is flipped. This makes the good actions less likely.": (
+                lambda p, r, v, w: -_imitation(p, r, v, w)
+            ),
+            _UNWEIGHTED: lambda p, r, v, w: _imitation(p, r, v, torch.ones_like(w)),
+        },
+        differentiate=("log_probs", "values"),
+    ),
+    "lower_bound_loss": Exercise(
+        _bound,
+        [
+            {name: case[name] for name in ("values", "returns", "weights")}
+            for case in (_SMALL, _LARGE)
+        ],
+        {
+            "Nothing is clipped, so poor old episodes drag the critic down.": (
+                lambda v, r, w: 0.5 * (w * (r - v) ** 2).mean()
+            ),
+            "This treats R as an upper bound. Only rows with R above V count.": (
+                lambda v, r, w: _bound(r, v, w)
+            ),
+            "The values are detached, so the critic gets no gradient.": (
+                lambda v, r, w: _bound(v.detach(), r, w)
+            ),
+            "The factor 1/2 is missing.": lambda v, r, w: 2 * _bound(v, r, w),
+            "The weights are squared too. Square the advantage, then weight it.": (
+                lambda v, r, w: _bound(v, r, w**2)
+            ),
+            _UNWEIGHTED: lambda v, r, w: _bound(v, r, torch.ones_like(w)),
+        },
+        differentiate=("values",),
+    ),
+    "importance_weights": Exercise(
+        importance_weights,
+        [
+            {"probabilities": tensor([0.125, 0.25, 0.625]), "exponent": 1.0},
+            {"probabilities": numbers(6, seed=0).exp() / 1000, "exponent": 0.4},
+            {"probabilities": tensor([0.1, 0.3]), "exponent": 0.0},
+        ],
+        {
+            "Likely rows get the large weights here. They need the small ones.": (
+                lambda p, b: (p / p.max()) ** b
+            ),
+            "The weights are not divided by the largest.": lambda p, b: p**-b,
+            "This divides by the sum. Divide by the largest weight.": (
+                lambda p, b: p**-b / (p**-b).sum()
+            ),
+            "This ignores the exponent.": lambda p, b: importance_weights(p, 1.0),
+        },
+    ),
+}

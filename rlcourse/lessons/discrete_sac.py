@@ -1,0 +1,97 @@
+"""Generated from notebooks/05_discrete_sac.ipynb by tools/sync.py. Edit the notebook."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from rlcourse.config import setting
+from rlcourse.envs.spaces import require_actions
+from rlcourse.errors import UsageError
+from rlcourse.lessons import sac
+from rlcourse.networks import Actor, Critics
+
+
+def entropy(log_probs: Tensor) -> Tensor:
+    """H for each state: [B] from log-probabilities [B, K]."""
+    return -(log_probs.exp() * log_probs).sum(dim=-1)
+
+
+def exact_soft_value(q_values: Tensor, log_probs: Tensor, alpha: float) -> Tensor:
+    """V for each state: [B] from q_values [C, B, K] and log-probabilities [B, K]."""
+    return (log_probs.exp() * (q_values.amin(dim=0) - alpha * log_probs)).sum(dim=-1)
+
+
+def straight_through(log_probs: Tensor, noise: Tensor, softness: float) -> Tensor:
+    """One-hot actions [B, K] with the gradient of the softmax. `noise` [B, K] is Gumbel noise."""
+    soft = ((log_probs + noise) / softness).softmax(dim=-1)
+    hard = one_hot(soft.argmax(dim=-1), soft.shape[-1])
+    return hard + (soft - soft.detach())
+
+
+def gumbel_noise(like: Tensor) -> Tensor:
+    uniform = torch.rand_like(like).clamp(min=1e-20)
+    return -(-uniform.log()).log()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(sac.ReplayConfig):
+    lesson: ClassVar = "discrete_sac"
+    presets: ClassVar = {
+        "CartPole-v1": {
+            "total_steps": 120_000,
+            "num_envs": 16,
+            "activation": "tanh",
+            "learning_rate": 3e-3,
+            "tau": 0.2,
+            "updates_per_step": 0.04,
+            "batch_size": 256,
+        }
+    }
+
+    target_fraction: float = setting(0.7, "Target entropy, as a part of log K", slider=(0.02, 0.98))
+    gumbel: bool = setting(False, "Use Gumbel-softmax samples, not exact sums", fixed=True)
+    softness: float = setting(
+        1.0, "Of the Gumbel-softmax", 1e-3, 100, slider=(0.1, 10), log=True, fixed=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.target_fraction < 1:
+            raise UsageError(
+                f"target_fraction={self.target_fraction} asks for an impossible target entropy: a "
+                "softmax's lies strictly between 0 and log K. Give a fraction between 0 and 1."
+            )
+
+
+class Agent(sac.SoftAgent):
+    def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
+        choices = require_actions(action_space, Discrete, "discrete_sac")
+        actor = Actor(observation_space, action_space, config)
+        shape = {"action_size": choices} if config.gumbel else {"outputs": choices}
+        critics = Critics(observation_space, config, count=config.critics, **shape)
+        super().__init__((observation_space, action_space), actor, critics, config)
+        self._choices, self._gumbel, self._softness = choices, config.gumbel, config.softness
+
+    def q_values(self, critics: Critics, inputs: Tensor, actions: Tensor) -> Tensor:
+        chosen = one_hot(actions, self._choices).float()  # [B, K]
+        return critics(inputs, chosen) if self._gumbel else (critics(inputs) * chosen).sum(dim=-1)
+
+    def soft_values(self, critics: Critics, inputs: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+        log_probs = self.actor(inputs).log_probs  # [B, K]
+        entropies = entropy(log_probs)
+        if not self._gumbel:
+            return exact_soft_value(critics(inputs), log_probs, alpha), entropies
+        actions = straight_through(log_probs, gumbel_noise(log_probs), self._softness)
+        return critics(inputs, actions).amin(dim=0) + alpha * entropies, entropies
+
+    def target_entropy(self, config: Config) -> float:
+        return config.target_fraction * math.log(self._choices)
+
+
+update, train = sac.update, sac.train

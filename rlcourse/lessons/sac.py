@@ -1,0 +1,231 @@
+"""Generated from notebooks/04_sac.ipynb by tools/sync.py. Edit the notebook."""
+
+import math
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from rlcourse.agent import BaseAgent
+from rlcourse.buffers import collect
+from rlcourse.config import BaseConfig, setting
+from rlcourse.data import Batch, Progress, mean_metrics
+from rlcourse.distributions import Distribution, Gaussian
+from rlcourse.envs import Envs
+from rlcourse.envs.spaces import require_actions
+from rlcourse.errors import UsageError
+from rlcourse.networks import Critics, SquashedActor
+from rlcourse.optim import Adam, decayed, polyak
+from rlcourse.replay import TransitionReplay, check_batch_size
+from rlcourse.shapes import same_shape
+
+
+def critic_loss(q_values: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """One number from q_values [C, B], a row per critic, and two tensors [B]."""
+    same_shape(q_values=q_values[0], targets=targets, weights=weights)
+    errors = q_values - targets.detach()
+    return (0.5 * weights * errors.square()).mean(dim=1).sum()
+
+
+def soft_value(q_values: Tensor, log_probs: Tensor, alpha: float) -> Tensor:
+    """A one-sample estimate of V: [B] from q_values [C, B] and log_probs [B]."""
+    same_shape(q_values=q_values[0], log_probs=log_probs)
+    return q_values.amin(dim=0) - alpha * log_probs
+
+
+def reparameterized_sample(mean: Tensor, log_std: Tensor, noise: Tensor) -> Tensor:
+    """u, as a differentiable function of mean and log_std. `noise` is drawn from N(0, 1)."""
+    return mean + log_std.exp() * noise
+
+
+def squashed_log_prob(raw: Tensor, raw_log_probs: Tensor) -> Tensor:
+    """log pi(tanh(u)): [B], from u as `raw` [B, A] and the Gaussian's log-density of u [B]."""
+    log_slopes = 2 * (math.log(2) - raw - softplus(-2 * raw))
+    return raw_log_probs - log_slopes.sum(dim=-1)
+
+
+def temperature_loss(log_alpha: Tensor, entropies: Tensor, target: float) -> Tensor:
+    """One number. No gradient may flow into `entropies` [B]."""
+    return log_alpha * (entropies.detach().mean() - target)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoftConfig(BaseConfig):
+    total_steps: int = 100_000
+    num_envs: int = 8
+    activation: str = "relu"
+    gamma: float = setting(0.99, "Discount per step", 0, 1, slider=(0.8, 1))
+    learning_rate: float = setting(1e-3, "Adam's step size", 0, 1, slider=(1e-5, 0.1), log=True)
+    learning_rate_floor: float = setting(0.1, "Fraction of the rate left at the end", 0, 1)
+    tau: float = setting(0.01, "How fast the targets follow", 1e-6, 1, slider=(1e-3, 1), log=True)
+    alpha: float = setting(0.2, "Temperature, or its start", 1e-8, 1e4, slider=(1e-3, 10), log=True)
+    learn_alpha: bool = setting(True, "Steer the temperature towards the target entropy")
+    reward_scale: float = setting(1.0, "Factor on rewards", 1e-8, 1e8, slider=(0.01, 100), log=True)
+    critics: int = setting(2, "Critics to take the minimum of", 1, 10, slider=(1, 4), fixed=True)
+    value_network: bool = setting(False, "Bootstrap from a V network, as in 2018", fixed=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayConfig(SoftConfig):
+    warmup_steps: int = setting(1000, "Random steps before learning", 0, 10**9, slider=(0, 10_000))
+    rollout_steps: int = setting(8, "Steps per copy between updates", 1, 8192, slider=(1, 64))
+    updates_per_step: float = setting(
+        0.25, "Updates per environment step", 1e-4, 100, slider=(0.01, 2), log=True
+    )
+    batch_size: int = setting(128, "Rows per update", 1, 2**20, slider=(16, 2048), log=True)
+    buffer_size: int = setting(
+        200_000, "Rows that the replay holds", 1, 10**12, slider=(1e3, 1e6), log=True, fixed=True
+    )
+    priority_exponent: float = setting(0.0, "Eta: 0 draws rows uniformly", 0, 1, fixed=True)
+    importance_exponent: float = setting(0.4, "Beta at the start; it rises to 1", 0, 1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_batch_size(self.batch_size, self.buffer_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(ReplayConfig):
+    lesson: ClassVar = "sac"
+    presets: ClassVar = {
+        "Pendulum-v1": {
+            "total_steps": 10_000,
+            "num_envs": 4,
+            "updates_per_step": 0.3,
+            "learning_rate": 5e-3,
+            "gamma": 0.98,
+            "tau": 0.03,
+        }
+    }
+
+    target_entropy: float = setting(-1.0, "Entropy to keep per action component", slider=(-4, 0.6))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.target_entropy > 0.68:
+            raise UsageError(
+                f"target_entropy={self.target_entropy} is out of reach: a squashed Gaussian has at "
+                "most 0.68 per component, so alpha would grow forever. The usual value is -1."
+            )
+
+
+class SoftAgent(BaseAgent):
+    def __init__(
+        self, spaces: tuple[Space, Space], actor: nn.Module, critics: Critics, config: ReplayConfig
+    ) -> None:
+        super().__init__(spaces[0], config)
+        self.actor, self.critics = actor, critics
+        self.value = Critics(spaces[0], config, count=1) if config.value_network else None
+        self.target = deepcopy(self.value or critics)
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(config.alpha)))
+        judges = nn.ModuleList([critics, self.value] if self.value else [critics])
+        self.critic_optimizer = Adam(judges.parameters())
+        self.actor_optimizer = Adam([*actor.parameters(), self.log_alpha])
+        self.replay = TransitionReplay(*spaces, config.buffer_size, config.priority_exponent)
+
+    def policy(self, observations: Tensor) -> Distribution:
+        return self.actor(self.normalizer(observations))
+
+    def q_values(self, critics: Critics, inputs: Tensor, actions: Tensor) -> Tensor:
+        """Each critic's Q of the given actions: [C, B]."""
+        return critics(inputs, actions)
+
+    def soft_values(self, critics: Critics, inputs: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+        """Estimates of V and of the entropy, each [B], with gradients for the actor."""
+        raise NotImplementedError
+
+    def target_entropy(self, config: Any) -> float:
+        raise NotImplementedError
+
+
+class Agent(SoftAgent):
+    def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
+        size = require_actions(action_space, Box, "sac")
+        actor = SquashedActor(observation_space, action_space, config)
+        critics = Critics(observation_space, config, count=config.critics, action_size=size)
+        super().__init__((observation_space, action_space), actor, critics, config)
+        self._action_size = size
+
+    def soft_values(self, critics: Critics, inputs: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+        gaussian: Gaussian = self.actor(inputs).unsquashed
+        noise = torch.randn_like(gaussian.mean)
+        raw = reparameterized_sample(gaussian.mean, gaussian.log_std, noise)  # [B, A]
+        log_probs = squashed_log_prob(raw, gaussian.log_prob(raw))  # [B]
+        return soft_value(critics(inputs, raw.tanh()), log_probs, alpha), -log_probs
+
+    def target_entropy(self, config: Config) -> float:
+        return config.target_entropy * self._action_size
+
+
+@torch.no_grad()
+def q_targets(agent: SoftAgent, batch: Batch, alpha: float, config: SoftConfig) -> Tensor:
+    inputs = agent.normalizer(batch.next_observations)
+    if agent.value is None:
+        next_values, _ = agent.soft_values(agent.target, inputs, alpha)
+    else:
+        next_values = agent.target(inputs)[0]
+    if batch.absorbing is not None:  # no choice there, so no actor and no entropy
+        critics = agent.critics if agent.value else agent.target
+        staying = agent.q_values(critics, inputs, torch.zeros_like(batch.actions)).amin(dim=0)
+        next_values = torch.where(batch.absorbing, staying, next_values)
+    return config.reward_scale * batch.rewards + config.gamma * next_values * ~batch.terminated
+
+
+def update_critics(
+    agent: SoftAgent, batch: Batch, alpha: float, rate: float, config: SoftConfig
+) -> dict[str, float]:
+    inputs, targets = agent.normalizer(batch.observations), q_targets(agent, batch, alpha, config)
+    q_values = agent.q_values(agent.critics, inputs, batch.actions)  # [C, B]
+    loss = critic_loss(q_values, targets, batch.weights)
+    if agent.value is not None:
+        with torch.no_grad():
+            values, _ = agent.soft_values(agent.critics, inputs, alpha)
+        loss = loss + critic_loss(agent.value(inputs), values, batch.weights)
+    agent.critic_optimizer.minimize(loss, rate)
+    polyak(agent.target, agent.value or agent.critics, config.tau)
+
+    errors = q_values.detach() - targets
+    if batch.rows is not None:
+        agent.replay.set_priorities(batch.rows, errors.abs().mean(dim=0))
+    return {"q_value": q_values.mean().item(), "critic_loss": loss.item()}
+
+
+def update(agent: SoftAgent, batch: Batch, config: SoftConfig) -> dict[str, float]:
+    rate = decayed(
+        config.learning_rate, config.learning_rate_floor, agent.step / config.total_steps
+    )
+    alpha = agent.log_alpha.exp().item() if config.learn_alpha else config.alpha
+    metrics = update_critics(agent, batch, alpha, rate, config) | {"alpha": alpha}
+
+    states = batch.observations if batch.for_actor is None else batch.observations[batch.for_actor]
+    if len(states):
+        values, entropies = agent.soft_values(agent.critics, agent.normalizer(states), alpha)
+        loss = -values.mean()
+        if config.learn_alpha:
+            loss = loss + temperature_loss(agent.log_alpha, entropies, agent.target_entropy(config))
+        agent.actor_optimizer.minimize(loss, rate)
+        metrics["entropy"] = entropies.mean().item()
+    return metrics | {"learning_rate": rate}
+
+
+def train(agent: SoftAgent, envs: Envs, config: ReplayConfig) -> Iterator[Progress]:
+    while True:
+        before, warming_up = agent.step, agent.step < config.warmup_steps
+        rollout = collect(agent, envs, config.rollout_steps, at_random=warming_up)
+        agent.replay.add(rollout)
+        agent.normalizer.update(rollout.observations)
+
+        due = int(agent.step * config.updates_per_step) - int(before * config.updates_per_step)
+        progress = min(agent.step / config.total_steps, 1.0)
+        beta = config.importance_exponent + (1 - config.importance_exponent) * progress
+        reports = [
+            update(agent, agent.replay.sample(config.batch_size, beta), config)
+            for _ in range(0 if warming_up else due)
+        ]
+        yield Progress(agent.step, mean_metrics(reports))

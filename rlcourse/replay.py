@@ -1,0 +1,205 @@
+"""Replay: a fixed number of past rows, drawn uniformly or by priority (Schaul et al., 2016).
+
+A replay is a module, so an agent that holds one saves it.
+"""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from rlcourse.data import Batch, Rollout
+from rlcourse.envs.spaces import ActionCodec, ObservationCodec
+from rlcourse.errors import NonFiniteError, UsageError
+from rlcourse.sum_tree import SumTree
+
+_Column = tuple[tuple[int, ...], Any]  # the shape and type of one row's entry
+_SMALLEST_PRIORITY = 1e-6  # a row at 0 would never be drawn, so never be given a new priority
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def importance_weights(probabilities: Tensor, exponent: float) -> Tensor:
+    """Weights that undo prioritised drawing, fully at exponent 1. The batch's largest is 1."""
+    return (probabilities.min() / probabilities) ** exponent
+
+
+def check_batch_size(batch_size: int, buffer_size: int) -> None:
+    if batch_size > buffer_size:
+        raise UsageError(
+            f"batch_size ({batch_size:,}) is larger than buffer_size ({buffer_size:,}), so a batch "
+            "would only repeat rows. Lower the first or raise the second."
+        )
+
+
+def _memory() -> int:
+    limits = [Path(name).read_text().strip() for name in _CONTAINER_LIMITS if Path(name).exists()]
+    return min([psutil.virtual_memory().total, *(int(text) for text in limits if text.isdigit())])
+
+
+class _Replay(nn.Module):
+    """Preallocated columns used as a ring: once it is full, a new row replaces the oldest."""
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        capacity: int,
+        priority_exponent: float,
+        *,
+        more: Mapping[str, _Column | None],  # None: another column of observations
+    ) -> None:
+        super().__init__()
+        if capacity < 1:
+            raise UsageError(f"A replay's capacity must be at least 1, not {capacity}.")
+        seen, actions = ObservationCodec(observation_space), ActionCodec(action_space)
+        action: _Column = (() if actions.single else (len(actions.choices),), np.int64)
+        if actions.continuous:
+            action = ((actions.outputs,), np.float32)
+        columns = {
+            name: column or ((seen.size,), seen.dtype)
+            for name, column in {"observations": None, "actions": action, **more}.items()
+        }
+        row = sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in columns.values())
+        row += 32 * (priority_exponent > 0)  # the most that the tree takes per row
+        if row * capacity > (memory := _memory()):
+            raise UsageError(
+                f"A replay of {capacity:,} rows would need {row * capacity / 1e9:,.1f} GB, and "
+                f"there are {memory / 1e9:.1f} GB. Lower buffer_size: a row takes {row:,} bytes."
+            )
+        self.capacity = capacity
+        self._columns = {
+            name: np.zeros((capacity, *shape), kind) for name, (shape, kind) in columns.items()
+        }
+        self._added = 0
+        self._exponent = priority_exponent
+        self._tree = SumTree(capacity) if priority_exponent > 0 else None
+        self._largest = 1.0  # of the priorities so far, raised to the exponent
+
+    def __len__(self) -> int:
+        return min(self._added, self.capacity)
+
+    def column(self, name: str) -> Tensor:
+        """One column of all stored rows, in no particular order. It is not a copy."""
+        return torch.from_numpy(self._columns[name][: len(self)])
+
+    def set_priorities(self, rows: Tensor, priorities: Tensor) -> None:
+        """From now on, draw these rows in proportion to priority ** exponent."""
+        if self._tree is None or not len(rows):
+            return
+        values = priorities.detach().cpu().numpy().astype(float)
+        if not np.isfinite(values).all():
+            raise NonFiniteError("A priority is not finite, so the loss behind it has diverged.")
+        values = np.maximum(values, _SMALLEST_PRIORITY) ** self._exponent
+        self._tree[rows.numpy()] = values
+        self._largest = max(self._largest, float(values.max()))
+
+    def _append(self, values: Mapping[str, Tensor], priorities: Tensor | None) -> None:
+        count = len(values["actions"])
+        kept = slice(max(count - self.capacity, 0), None)
+        rows = np.arange(self._added, self._added + count)[kept] % self.capacity
+        for name, column in self._columns.items():
+            column[rows] = values[name][kept].detach().cpu().numpy()
+        self._added += count
+        if priorities is not None:
+            self.set_priorities(torch.from_numpy(rows), priorities[kept])
+        elif self._tree is not None:
+            self._tree[rows] = self._largest  # so that each new row is soon seen
+
+    def _draw(self, size: int) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        """Rows with replacement: their columns, their places, and the chance of each."""
+        if not len(self):
+            raise UsageError("The replay is empty. Add experience before drawing from it.")
+        if self._tree is None:
+            rows, chances = torch.randint(len(self), (size,)).numpy(), np.full(size, 1 / len(self))
+        else:
+            rows = self._tree.find(torch.rand(size, dtype=torch.float64).numpy())
+            chances = self._tree[rows] / self._tree.total
+        drawn = {name: torch.from_numpy(c.take(rows, axis=0)) for name, c in self._columns.items()}
+        return drawn, torch.from_numpy(rows), torch.from_numpy(chances.astype(np.float32))
+
+    def _state(self) -> dict[str, np.ndarray]:
+        state = {name: column[: len(self)] for name, column in self._columns.items()}
+        state |= {"added": np.array(self._added), "capacity": np.array(self.capacity)}
+        if self._tree is not None:
+            state["priorities"] = self._tree[np.arange(len(self))]
+            state["largest"] = np.array(self._largest)
+        return state
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """Only the filled rows are saved."""
+        destination |= {prefix + name: torch.from_numpy(v) for name, v in self._state().items()}
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *_: Any) -> None:
+        state = {
+            key[len(prefix) :]: v.numpy() for key, v in state_dict.items() if key.startswith(prefix)
+        }
+        if state.keys() != self._state().keys() or state["capacity"] != self.capacity:
+            raise ValueError("The saved replay has another size or kind of priority.")
+        self._added = int(state["added"])
+        for name, column in self._columns.items():
+            column[: len(self)] = state[name]
+        if self._tree is not None:
+            self._tree = SumTree(self.capacity)
+            self._tree[np.arange(len(self))] = state["priorities"]
+            self._largest = float(state["largest"])
+
+
+class TransitionReplay(_Replay):
+    """Single steps. With a `priority_exponent` of 0, all are equally likely to be drawn."""
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        capacity: int,
+        priority_exponent: float = 0.0,
+    ) -> None:
+        more = {"rewards": ((), np.float32), "next_observations": None, "terminated": ((), bool)}
+        super().__init__(observation_space, action_space, capacity, priority_exponent, more=more)
+
+    def add(self, rollout: Rollout) -> None:
+        """New rows get the highest priority so far."""
+        self._append({name: getattr(rollout, name).flatten(0, 1) for name in self._columns}, None)
+
+    def sample(self, size: int, importance_exponent: float = 1.0) -> Batch:
+        columns, rows, chances = self._draw(size)
+        return Batch(**columns, weights=importance_weights(chances, importance_exponent), rows=rows)
+
+
+class Memories(NamedTuple):
+    observations: Tensor  # [B, D]
+    actions: Tensor  # [B] or [B, A]
+    returns: Tensor  # [B]: what followed each action at the time
+    rows: Tensor  # [B]: their places in the replay
+    probabilities: Tensor  # [B]: the chance that each had of being drawn
+
+
+class ReturnReplay(_Replay):
+    """Steps of finished episodes, each with the return that followed it."""
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        capacity: int,
+        priority_exponent: float = 0.0,
+    ) -> None:
+        more = {"returns": ((), np.float32)}
+        super().__init__(observation_space, action_space, capacity, priority_exponent, more=more)
+
+    def add(
+        self, observations: Tensor, actions: Tensor, returns: Tensor, priorities: Tensor
+    ) -> None:
+        self._append(
+            {"observations": observations, "actions": actions, "returns": returns}, priorities
+        )
+
+    def sample(self, size: int) -> Memories:
+        columns, rows, chances = self._draw(size)
+        return Memories(**columns, rows=rows, probabilities=chances)

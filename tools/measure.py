@@ -1,0 +1,113 @@
+"""The figures in docs/benchmarks.md other than the reference bands. Prints Markdown tables."""
+
+import argparse
+import statistics
+import timeit
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+import rlcourse
+from rlcourse.buffers import collect
+from rlcourse.catalog import LESSONS
+from rlcourse.display import dashboard, live
+from rlcourse.envs import Envs
+from rlcourse.replay import TransitionReplay
+from tools.benchmark import SEEDS
+
+Rows = Iterator[list[Any]]
+
+
+def variants() -> Rows:
+    """Final scores of the options that are methods in their own right."""
+    yield ["Lesson", "Setting", "Final scores, seeds 1000 to 1004", "Seconds"]
+    options: list[tuple[str, str, Any]] = [
+        ("sac", "value_network", True),
+        ("sac", "priority_exponent", 0.6),
+        ("discrete_sac", "gumbel", True),
+    ]
+    for lesson, name, value in options:
+        runs = [rlcourse.train(lesson, seed=s, progress=False, **{name: value}) for s in SEEDS[:5]]
+        scores = ", ".join(f"{run.evaluate(seed=20 * run.seed).mean:.0f}" for run in runs)
+        seconds = statistics.median(run.history.seconds for run in runs)
+        yield [lesson, f"`{name}={value}`", scores, f"{seconds:.1f}"]
+
+
+def _mastery(run: rlcourse.Run) -> float:
+    for _ in run:
+        if sum(run.history.episodes.last("return", 100)) >= 90:
+            return run.step
+    return np.inf
+
+
+def maze() -> Rows:
+    """Steps until 90 of the last 100 training episodes succeed, with SIL's preset."""
+    yield ["Method", "Median", "Fastest", "Slowest"]
+    for name, settings in [("A2C (`sil_updates=0`)", {"sil_updates": 0}), ("A2C with SIL", {})]:
+        longer: dict[str, Any] = {"total_steps": 300_000, **settings}
+        steps = [_mastery(rlcourse.start("sil", seed=seed, **longer)) for seed in SEEDS]
+        yield [name, *(f"{figure(steps):,.0f}" for figure in (np.median, np.min, np.max))]
+
+
+def _microseconds(call: Callable[[], object]) -> str:
+    return f"{min(timeit.repeat(call, number=500, repeat=5)) / 500 * 1e6:.0f}"
+
+
+def replay() -> Rows:
+    """Microseconds per call on a full replay of Pendulum's transitions."""
+    yield ["Replay", "Rows", "Add 64", "Draw 256", "Draw 256 and set priorities"]
+    envs = Envs("Pendulum-v1", 64)
+    agent = rlcourse.start("sac").agent
+    one, many = (collect(agent, envs, steps, at_random=True) for steps in (1, 500))
+
+    def draw_and_set(store: TransitionReplay) -> None:
+        if (rows := store.sample(256).rows) is not None:
+            store.set_priorities(rows, torch.rand(256))
+
+    for name, exponent in (("uniform", 0.0), ("prioritised", 0.6)):
+        for rows in (100_000, 1_000_000):
+            store = TransitionReplay(envs.observation_space, envs.action_space, rows, exponent)
+            while len(store) < rows:
+                store.add(many)
+            calls: tuple[Callable[[], object], ...] = (
+                partial(store.add, one),
+                partial(store.sample, 256),
+                partial(draw_and_set, store),
+            )
+            yield [name, f"{rows:,}", *map(_microseconds, calls)]
+
+
+def drawing() -> Rows:
+    """Time spent drawing as a share of training time, on each lesson's first preset."""
+    yield ["Lesson", "Training cell", "Dashboard"]
+    for lesson in LESSONS:
+        run = rlcourse.start(lesson)
+        began = timeit.default_timer()
+        with patch("rlcourse.progress.in_notebook", lambda: True), patch.object(live, "display"):
+            rlcourse.resume(run)
+        cell = (timeit.default_timer() - began) / run.history.seconds - 1
+        panel = dashboard(lesson)
+        panel.train()
+        share = panel.pacer.drawing_seconds / panel.runs[0].history.seconds
+        yield [lesson, f"{cell:.0%}", f"{share:.0%}"]
+
+
+def main() -> None:
+    tables = {table.__name__: table for table in (variants, maze, replay, drawing)}
+    parser = argparse.ArgumentParser(prog="python -m tools.measure", description=__doc__)
+    parser.add_argument("tables", nargs="+", choices=list(tables))
+    torch.set_num_threads(1)
+    for name in parser.parse_args().tables:
+        for number, row in enumerate(tables[name]()):
+            print("| " + " | ".join(row) + " |", flush=True)
+            if number == 0:
+                print("|---" * len(row) + "|")
+        print()
+
+
+if __name__ == "__main__":
+    main()
