@@ -44,7 +44,9 @@ class Config(sac.ReplayConfig):
     lesson: ClassVar = "discrete_sac"
     presets: ClassVar = {
         "CartPole-v1": {
-            "total_steps": 120_000,
+            "total_steps": 150_000,
+            "gamma": 0.98,
+            "learning_rate_floor": 0.02,
             "num_envs": 16,
             "activation": "tanh",
             "learning_rate": 3e-3,
@@ -54,7 +56,7 @@ class Config(sac.ReplayConfig):
         }
     }
 
-    target_fraction: float = setting(0.7, "Target entropy, as a part of log K", slider=(0.02, 0.98))
+    target_fraction: float = setting(0.8, "Target entropy, as a part of log K", slider=(0.02, 0.98))
     gumbel: bool = setting(False, "Use Gumbel-softmax samples, not exact sums", fixed=True)
     softness: float = setting(
         1.0, "Of the Gumbel-softmax", 1e-3, 100, slider=(0.1, 10), log=True, fixed=True

@@ -97,7 +97,7 @@ class Config(ReplayConfig):
         "Pendulum-v1": {
             "total_steps": 10_000,
             "num_envs": 4,
-            "updates_per_step": 0.3,
+            "updates_per_step": 0.36,
             "learning_rate": 5e-3,
             "gamma": 0.98,
             "tau": 0.03,
