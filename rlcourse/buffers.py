@@ -71,7 +71,8 @@ class EpisodeAssembler:
             pieces = self._pieces.setdefault(copy, [])
             if self._expected is not None and not self._expected[copy].equal(columns[0][0, copy]):
                 pieces.clear()  # the copy was reset in between, as after an error
-            ended[copy][-1] |= sum(len(piece[0]) for piece in pieces) + steps >= self._longest
+            if not any(ended[copy]):
+                ended[copy][-1] = sum(len(piece[0]) for piece in pieces) + steps >= self._longest
             start = 0
             for last in (t for t in range(steps) if ended[copy][t]):
                 pieces.append(tuple(column[start : last + 1, copy] for column in columns))

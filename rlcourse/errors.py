@@ -43,7 +43,11 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> UsageError:
     typed = str(name).lower()
     versions = sorted((key for key in names if key.startswith(f"{typed}-v")), reverse=True)
     nearest = versions or [key for key in _OTHER_NAMES.get(typed, ()) if key in names]
-    nearest = nearest or get_close_matches(typed, names, n=1) or [k for k in names if typed in k]
+    nearest = (
+        nearest
+        or get_close_matches(typed, names, n=1)
+        or [k for k in names if typed and typed in k]
+    )
     message = f"Unknown {kind} {name!r}."
     if nearest:
         message += f" Did you mean {names[nearest[0]]!r}?"

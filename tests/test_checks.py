@@ -134,3 +134,8 @@ def test_a_known_mistake_is_named_even_if_a_detach_is_missing_too():
 def test_a_failed_broadcast_gets_the_exercises_hint():
     with pytest.raises(CheckFailed, match="keepdim=True"):
         check("reinforce", "leave_one_out_mean", lambda g: (g.sum(1) - g) / (g.shape[1] - 1))
+
+
+def test_the_gradient_shown_is_the_true_one():
+    with pytest.raises(CheckFailed, match=r"should be\s+\[-0.3, -0.3, -0.3, -0.3\]"):
+        check("sac", "soft_value", lambda q, p, a: q.amin(0) - a * (2 * p - p.detach()))

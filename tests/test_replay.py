@@ -144,3 +144,10 @@ def test_an_endless_episode_is_handed_over_and_one_cut_by_a_reset_is_dropped():
     assert assembler.add(numbered(0, 3)) == assembler.add(numbered(100, 3)) == []
     (episode,) = assembler.add(numbered(103, 3))
     assert (episode.observations[:, 0].tolist(), episode.terminated) == ([*range(100, 106)], False)
+
+
+def test_a_long_episodes_length_is_not_held_against_the_next():
+    assembler = EpisodeAssembler(longest=6)
+    assembler.add(numbered(0, 5))
+    (episode,) = assembler.add(numbered(5, 3, ends=tensor([[1], [0], [0]])))
+    assert (len(episode.rewards), episode.terminated) == (6, True)

@@ -1,7 +1,6 @@
 """The figures in docs/benchmarks.md other than the reference bands. Prints Markdown tables."""
 
 import argparse
-import statistics
 import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -24,7 +23,7 @@ Rows = Iterator[list[Any]]
 
 def variants() -> Rows:
     """Final scores of the options that are methods in their own right."""
-    yield ["Lesson", "Setting", "Final scores, seeds 1000 to 1004", "Seconds"]
+    yield ["Lesson", "Setting", "Final scores, seeds 1000 to 1004"]
     options: list[tuple[str, str, Any]] = [
         ("sac", "value_network", True),
         ("sac", "priority_exponent", 0.6),
@@ -33,8 +32,7 @@ def variants() -> Rows:
     for lesson, name, value in options:
         runs = [rlcourse.train(lesson, seed=s, progress=False, **{name: value}) for s in SEEDS[:5]]
         scores = ", ".join(f"{run.evaluate(seed=20 * run.seed).mean:.0f}" for run in runs)
-        seconds = statistics.median(run.history.seconds for run in runs)
-        yield [lesson, f"`{name}={value}`", scores, f"{seconds:.1f}"]
+        yield [lesson, f"`{name}={value}`", scores]
 
 
 def _mastery(run: rlcourse.Run) -> float:

@@ -93,11 +93,15 @@ EXERCISES = {
             "This ignores the noise, so it always picks the likeliest action.": (
                 lambda p, g, s: _through(p / s)
             ),
+            "The softmax lacks the noise. It must soften the same scores that the argmax sees.": (
+                lambda p, g, s: _hard(p + g) + _through(p / s) - _hard(p)
+            ),
             "This ignores the softness.": lambda p, g, s: _through(p + g),
             "Only the noise is divided by the softness. Divide their sum.": (
                 lambda p, g, s: _through(p + g / s)
             ),
         },
         differentiate=("log_probs",),
+        shape_hint="one_hot guesses the number of choices from the actions, unless it is told.",
     ),
 }

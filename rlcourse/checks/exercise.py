@@ -20,13 +20,14 @@ def numbers(*shape: int, seed: int) -> Tensor:
 @dataclass(frozen=True)
 class _Result:
     value: Tensor
-    gradients: dict[str, Tensor]
+    gradients: dict[str, Tensor]  # of the sum of the outputs
+    mixed: dict[str, Tensor]  # of an uneven sum: outputs such as a softmax's add up to a constant
 
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, _Result)
             and _close(self.value, other.value)
-            and all(_close(mine, other.gradients[name]) for name, mine in self.gradients.items())
+            and all(_close(mine, other.mixed[name]) for name, mine in self.mixed.items())
         )
 
 
@@ -71,7 +72,7 @@ class Exercise:
             same = (_close(a.value, b.value) for a, b in zip(results, theirs, strict=True))
             if wrong_values and all(same):
                 return diagnosis
-        if not wrong_values and not any(g.any() for r in results for g in r.gradients.values()):
+        if not wrong_values and not any(g.any() for r in results for g in r.mixed.values()):
             return "The value is right, but no gradient flows at all. Too much is detached."
         return _difference(*(wrong_values or [pair for pair in pairs if pair[1] != pair[2]])[0])
 
@@ -91,9 +92,7 @@ class Exercise:
                 *(v for name, v in given.items() if name not in self.keywords),
                 **{name: given[name] for name in self.keywords},
             )
-            if isinstance(value, Tensor) and value.requires_grad:
-                weights = torch.linspace(1, 2, value.numel()).reshape(value.shape)
-                (value * weights).sum().backward()
+            gradients, mixed = (_gradients(value, leaves, last) for last in (1, 2))
         except NotImplementedError:
             raise _Unusable("Not written yet.") from None
         except Exception as error:
@@ -111,11 +110,18 @@ class Exercise:
                     f"It changes its argument {name} in place, and the caller still needs that. "
                     "Write into a new tensor, and prefer x = x + y to x += y."
                 )
-        gradients = {
-            name: torch.zeros_like(leaf) if leaf.grad is None else leaf.grad
-            for name, leaf in leaves.items()
-        }
-        return _Result(value.detach(), gradients)
+        return _Result(value.detach(), gradients, mixed)
+
+
+def _gradients(value: Any, leaves: dict[str, Tensor], last_weight: float) -> dict[str, Tensor]:
+    """Of the outputs' sum, with weights that rise from 1 to `last_weight`."""
+    if not (leaves and isinstance(value, Tensor) and value.requires_grad):
+        return {name: torch.zeros_like(leaf) for name, leaf in leaves.items()}
+    total = value.flatten() @ torch.linspace(1, last_weight, value.numel(), dtype=value.dtype)
+    found = torch.autograd.grad(
+        total, list(leaves.values()), retain_graph=True, materialize_grads=True
+    )
+    return dict(zip(leaves, found, strict=True))
 
 
 def _shown(value: Any) -> str:
@@ -139,9 +145,11 @@ def _difference(case: Case, got: _Result, wanted: _Result) -> str:
     if not _close(got.value, wanted.value):
         what, mine, right = "The values are not right.", got.value, wanted.value
     else:
-        name = next(n for n, g in got.gradients.items() if not _close(g, wanted.gradients[n]))
+        name = next(n for n, g in got.mixed.items() if not _close(g, wanted.mixed[n]))
         what = f"The value is right, but its gradient with respect to {name} is not."
         mine, right = got.gradients[name], wanted.gradients[name]
+        if _close(mine, right):  # the outputs' errors cancel, so these numbers would not help
+            return f"{what}\n{_inputs(case)}"
     if mine.numel() > 16:
         place = (mine - right).abs().nan_to_num(torch.inf).argmax()
         index = [int(i) for i in torch.unravel_index(place, mine.shape)]

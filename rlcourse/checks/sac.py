@@ -37,6 +37,9 @@ EXERCISES = {
             "This averages over the critics. Average over the rows, and sum over the critics.": (
                 lambda q, y, w: _critic(q, y, w) / len(q)
             ),
+            "The axes are swapped. Average over the rows, axis 1, and sum over the critics.": (
+                lambda q, y, w: _critic(q, y, w) * len(y) / len(q)
+            ),
             "Only the smaller Q is trained. Every critic must learn from every row.": (
                 lambda q, y, w: _critic(q.amin(0), y, w)
             ),
@@ -60,6 +63,10 @@ EXERCISES = {
             ),
             "This punishes entropy. The bonus is minus the log-probability.": (
                 lambda q, p, a: q.amin(0) + a * p
+            ),
+            "The bonus is not multiplied by alpha.": lambda q, p, a: q.amin(0) - p,
+            "The log-probabilities are detached, so nothing keeps the actor's entropy up.": (
+                lambda q, p, a: q.amin(0) - a * p.detach()
             ),
             "The entropy bonus is missing.": lambda q, p, a: q.amin(0),
             "Q is detached, but it is what shows the actor which way to move.": (
@@ -106,6 +113,9 @@ EXERCISES = {
             "This averages over the action's components. Their log-slopes add.": (
                 lambda u, p: p - log_tanh_slope(u).mean(-1)
             ),
+            "This sums over the whole batch. Sum over the last axis only.": (
+                lambda u, p: p - log_tanh_slope(u).sum()
+            ),
             "For a large u, 1 - tanh(u)^2 rounds to 0. Use the softplus form.": (
                 lambda u, p: p - _naive_log_slope(u, 0.0)
             ),
@@ -133,7 +143,7 @@ EXERCISES = {
             "The gradient flows into the entropies, and so into the actor. Detach them.": (
                 lambda a, h, t: a * (h.mean() - t)
             ),
-            "This multiplies by alpha. It has the same resting point, but slows down as alpha "
+            "This is the paper's form. It has the same resting point, but slows down as alpha "
             "shrinks. Multiply by log_alpha.": lambda a, h, t: a.exp() * (h.detach().mean() - t),
             "The target is added. These are entropies, not log-probabilities: subtract it.": (
                 lambda a, h, t: a * (h.detach().mean() + t)

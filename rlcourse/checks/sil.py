@@ -70,6 +70,10 @@ EXERCISES = {
             "This keeps the rows that did worse than expected. The advantage is R - V.": (
                 lambda p, r, v, w: _imitation(p, v, r, w)
             ),
+            "This is the sum. Take the mean.": lambda p, r, v, w: _imitation(p, r, v, w) * len(p),
+            "This averages over the useful rows only. Average over the whole batch.": (
+                lambda p, r, v, w: _imitation(p, r, v, w) * len(p) / (r > v).sum()
+            ),
             "The gradient flows into the critic. Detach the advantage.": (
                 lambda p, r, v, w: -(p * w * (r - v).relu()).mean()
             ),
@@ -118,6 +122,9 @@ EXERCISES = {
             "The weights are not divided by the largest.": lambda p, b: p**-b,
             "This divides by the sum. Divide by the largest weight.": (
                 lambda p, b: p**-b / (p**-b).sum()
+            ),
+            "This makes the smallest weight 1. It is the largest that should be.": (
+                lambda p, b: (p / p.max()) ** -b
             ),
             "This ignores the exponent.": lambda p, b: importance_weights(p, 1.0),
         },

@@ -23,7 +23,7 @@ def entropy(log_probs: Tensor) -> Tensor:
 
 
 def exact_soft_value(q_values: Tensor, log_probs: Tensor, alpha: float) -> Tensor:
-    """V for each state: [B] from q_values [C, B, K] and log-probabilities [B, K]."""
+    """V [B] from q_values [C, B, K] and log-probabilities [B, K]. C may be 1."""
     return (log_probs.exp() * (q_values.amin(dim=0) - alpha * log_probs)).sum(dim=-1)
 
 

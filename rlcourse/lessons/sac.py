@@ -27,7 +27,7 @@ from rlcourse.shapes import same_shape
 
 
 def critic_loss(q_values: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """One number from q_values [C, B], a row per critic, and two tensors [B]."""
+    """One number from q_values [C, B] and two tensors [B]. No gradient may flow into `targets`."""
     same_shape(q_values=q_values[0], targets=targets, weights=weights)
     errors = q_values - targets.detach()
     return (0.5 * weights * errors.square()).mean(dim=1).sum()
@@ -68,7 +68,7 @@ class SoftConfig(BaseConfig):
     learn_alpha: bool = setting(True, "Steer the temperature towards the target entropy")
     reward_scale: float = setting(1.0, "Factor on rewards", 1e-8, 1e8, slider=(0.01, 100), log=True)
     critics: int = setting(2, "Critics to take the minimum of", 1, 10, slider=(1, 4), fixed=True)
-    value_network: bool = setting(False, "Bootstrap from a V network, as in 2018", fixed=True)
+    value_network: bool = setting(False, "Bootstrap from a V network (first paper)", fixed=True)
 
 
 @dataclass(frozen=True, kw_only=True)
