@@ -52,7 +52,8 @@ class _Panel:
         lines = [run.history.curve(self.name, _POINTS) for run in runs]
         band = reference_band(runs[-1].config.lesson, runs[-1].task) if self._main else None
         values = [one for _, one in lines] + ([np.array(band.low + band.high)] if band else [])
-        scene = (self.name, goal, [(id(run), len(run.changes)) for run in runs], list(colours))
+        earlier = [run.step for run in runs[:-1]]
+        scene = (self.name, goal, [(id(r), len(r.changes)) for r in runs], earlier, list(colours))
         self._fit(np.concatenate(values), anew=final or scene != self._drawn_for, roomy=not final)
         if self._background is None or scene != self._drawn_for:
             self._draw_background(runs, colours, lines, band, goal)

@@ -173,7 +173,6 @@ class Dashboard:
             self.state = "idle"
             self._show()
             entry = self._entries[-1]
-            entry.run.close()
             entry.score = entry.run.evaluate().mean
             self._show(draw=False)
 
