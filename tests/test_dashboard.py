@@ -136,7 +136,7 @@ def test_on_colab_train_blocks_and_an_interrupt_pauses(monkeypatch):
         return result
 
     async def session():
-        panel = dashboard("a2c", lambda: Sabotaged(spoil), **ENDLESS)
+        panel = dashboard("a2c", lambda: Sabotaged(spoil), **SMALL | {"total_steps": 100_000})
         panel.buttons["Train"].click()
         assert panel.state == "paused"
         assert panel.runs[0].step >= 240
