@@ -5,6 +5,7 @@ from rlcourse.api import load, resume, start, train
 from rlcourse.errors import NonFiniteError, UsageError, WorkerError
 from rlcourse.runs.recording import record
 from rlcourse.runs.run import Run
+from rlcourse.sweeps import sweep
 
 __all__ = [
     "NonFiniteError",
@@ -16,5 +17,6 @@ __all__ = [
     "resume",
     "returns",
     "start",
+    "sweep",
     "train",
 ]

@@ -9,12 +9,16 @@ from typing import Any
 from rlcourse.catalog import LESSONS, LessonSource, default_task, find_lesson
 from rlcourse.demos import DemoConfig
 from rlcourse.demos.sources import DemoSource
+from rlcourse.devices import find
 from rlcourse.envs.tasks import EnvSource, bare_id
 from rlcourse.errors import TrainingStopped, UsageError
 from rlcourse.progress import watcher
 from rlcourse.runs import storage
+from rlcourse.runs.identity import FREE_TO_CHANGE, refuse_another_run
 from rlcourse.runs.interrupts import deferred_interrupt
-from rlcourse.runs.run import COUNT, Run
+from rlcourse.runs.lesson import Lesson
+from rlcourse.runs.run import COUNT, SEED, Run
+from rlcourse.runs.tensorboard import Board
 
 Folder = str | PathLike[str]
 
@@ -26,19 +30,43 @@ def start(
     seed: int = 0,
     out: Folder | None = None,
     demos: DemoSource | None = None,
+    resume: bool | None = None,
+    tensorboard: bool | None = None,
     **settings: Any,
 ) -> Run:
-    """A run that has learned nothing yet. `settings` are fields of the lesson's Config."""
+    """A run that has learned nothing yet. `settings` are fields of the lesson's Config.
+
+    With `resume`, it is the run in `out` instead, if the same call has begun one there.
+    """
     found = find_lesson(lesson)
     env = default_task(found.Config) if env is None else env
-    if demos is not None and "demos" in found.Config.settings():  # a learner's own setting
-        settings, demos = settings | {"demos": demos}, None
+    given: dict[str, Any] = {"demos": demos, "resume": resume, "tensorboard": tensorboard}
+    for name in given.keys() & found.Config.settings().keys():  # a learner's own settings
+        settings |= {} if given[name] is None else {name: given[name]}
+        given[name] = None
+    demos, resume, tensorboard = given.values()
+    if out is None and (resume or tensorboard):
+        raise UsageError(f"{'resume' if resume else 'tensorboard'} needs a folder. Name it: out.")
     if demos is not None and issubclass(found.Config, DemoConfig):
         settings = {"demo_episodes": 0} | settings  # a preset's count is meant for the shipped set
     config = found.Config.for_task(env if isinstance(env, str) else None, **settings)
+    if resume and out is not None and storage.has_begun(folder := Path(out).expanduser()):
+        refuse_another_run(folder, env, SEED.parse("seed", seed), config)
+        run = _open(folder, storage.read(folder), found, env, config.device)
+        run.configure(**{name: v for name, v in vars(config).items() if name in FREE_TO_CHANGE})
+        run.demos = demos
+        return with_tensorboard(run) if tensorboard else run
     run = Run(found, env, seed, config, demos=demos)
+    run.board = Board() if tensorboard else None
     if out is not None:
         run.save(out)
+    return run
+
+
+def with_tensorboard(run: Run) -> Run:
+    """Write a loaded run's metrics so far as TensorBoard events, and all that follow."""
+    run.board = Board()
+    run.save()
     return run
 
 
@@ -52,7 +80,7 @@ def train(
     progress: bool = True,
     **settings: Any,
 ) -> Run:
-    """`start` a run and `resume` it to the end."""
+    """`start` a run, with any of its other arguments, and `resume` it to the end."""
     run = start(lesson, env, seed=seed, out=out, demos=demos, **settings)
     return resume(run, progress=progress)
 
@@ -66,7 +94,7 @@ def resume(
     `progress` shows a live figure in a notebook and a bar elsewhere. An interrupt does not raise:
     the run comes back as it stands, with `interrupted` set.
     """
-    run = run if isinstance(run, Run) else load(run)
+    run = run if isinstance(run, Run) else load(run, device=settings.pop("device", None))
     run.configure(**settings)
     goal = run.config.total_steps if until is None else COUNT.parse("until", until)
     run.interrupted = False
@@ -91,12 +119,17 @@ def resume(
 
 
 def load(
-    folder: Folder, *, env: EnvSource | None = None, lesson: LessonSource | None = None
+    folder: Folder,
+    *,
+    env: EnvSource | None = None,
+    lesson: LessonSource | None = None,
+    device: str | None = None,
 ) -> Run:
     """The run saved in `folder`, ready to act, be evaluated or train on.
 
     Code is never saved. Pass `env` if the task was a callable or needs a module imported, and
-    `lesson` to go on with your own (Config, Agent, train) instead of the course's.
+    `lesson` to go on with your own (Config, Agent, train) instead of the course's. The default
+    `device` is the saved one, or auto if this machine lacks that.
     """
     path = Path(folder).expanduser()
     saved = storage.read(path)
@@ -111,10 +144,18 @@ def load(
             "run.act in your own loop."
         )
     found = find_lesson(saved.lesson if lesson is None else lesson)
+    return _open(path, saved, found, _saved_task(saved) if env is None else env, device)
+
+
+def _open(
+    path: Path, saved: storage.Saved, lesson: Lesson, env: EnvSource, device: str | None
+) -> Run:
     # A cluster is sent code and trusted with its answers, so a file does not get to choose one.
     settings = {name: value for name, value in saved.settings.items() if name != "ray_address"}
-    config = found.Config.for_task(None, **settings)
-    run = Run(found, _saved_task(saved) if env is None else env, saved.seed, config, saved)
+    config = lesson.Config.for_task(None, **settings)
+    if device is None:
+        device = config.device if config.device == "auto" or find(config.device) else "auto"
+    run = Run(lesson, env, saved.seed, config.changed(device=device), saved)
     run.folder = path.resolve()
     return run
 

@@ -21,6 +21,7 @@ LESSONS = (
     "a3c",
     "impala",
 )
+NOTEBOOKS = (*LESSONS, "debugging", "your_own_task")  # the last two add no algorithm
 LessonSource = str | tuple[Any, Any, Any]
 
 

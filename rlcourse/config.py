@@ -1,6 +1,7 @@
 """Settings. A field's help, range and scale feed validation, the sliders and the command line."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
@@ -41,6 +42,16 @@ class Setting:
         if self.choices and value not in self.choices:
             raise unknown(name, value, self.choices)
         return value
+
+    def parse_list(self, name: str, text: str) -> list[Any]:
+        """Values typed with commas between them, unless a comma may be part of a number."""
+        slip = {float: r"(^|,) *[-+]?0,\d+ *(,|$)", int: r"\d,0\d\d"}.get(self.kind)
+        if slip and re.search(slip, text):
+            raise UsageError(
+                f"Is a comma in {name}={text} part of a number? Commas separate values here: "
+                "write 0.99 or 100_000 for one, and 0.0,1.0 for two."
+            )
+        return [self.parse(name, value.strip()) for value in text.split(",")]
 
     def _number(self, name: str, value: Any) -> float:
         number = value
@@ -96,6 +107,7 @@ class BaseConfig:
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     plotted: ClassVar[tuple[str, ...]] = ()  # the live figure's metrics, if not the first four
     counts: ClassVar[str] = "environment steps"  # what `agent.step` and `total_steps` count
+    cpu_only: ClassVar[str] = ""  # why the lesson cannot use a GPU, if it cannot
 
     total_steps: int = setting(
         200_000, "Environment steps to train for", 1, 10**10 - 1, slider=(1e4, 1e7), log=True
@@ -112,6 +124,12 @@ class BaseConfig:
     )
     normalize_observations: bool = setting(
         True, "Standardise observations by their running mean and variance", fixed=True
+    )
+    device: str = setting(
+        "auto",
+        "Where the networks learn. auto: on a GPU if it pays",
+        choices=("auto", "cpu", "cuda", "mps"),
+        fixed=True,
     )
 
     def __post_init__(self) -> None:

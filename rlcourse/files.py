@@ -1,10 +1,12 @@
 """Writing a file so that a reader finds the old one or the new one, never a part."""
 
+import csv
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 
 @contextmanager
@@ -18,3 +20,15 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def as_csv(rows: Iterable[Iterable[Any]]) -> str:
+    """Text that a spreadsheet would take for a formula gets an apostrophe before it."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_harmless, row) for row in rows)
+    return text.getvalue()
+
+
+def _harmless(value: Any) -> Any:
+    risky = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
+    return f"'{value}" if risky else value

@@ -13,14 +13,15 @@ _TINY = 1e-8
 
 def standardize(advantages: Tensor) -> Tensor:
     """Zero mean and unit spread. One row, or equal rows, give zeros."""
-    exact = advantages.double()  # in float32 the mean of equal rows can differ from them
-    return ((exact - exact.mean()) / (exact.std(correction=0) + _TINY)).to(advantages.dtype)
+    exact = advantages.cpu().double()  # in float32 the mean of equal rows can differ from them
+    return ((exact - exact.mean()) / (exact.std(correction=0) + _TINY)).to(advantages)
 
 
 class ObservationNormalizer(nn.Module):
     """Standardises the last `size` numbers of each row; the others are pixels or one-hot.
 
     Calling it never changes it. Only `prime` and `update` do, so acting and evaluating are safe.
+    Its results are on the agent's device, wherever the observations were.
     """
 
     count: Tensor
@@ -40,18 +41,21 @@ class ObservationNormalizer(nn.Module):
         self.register_load_state_dict_post_hook(ObservationNormalizer._refresh)
 
     def forward(self, observations: Tensor) -> Tensor:
+        shift = self._shift
+        if not (observations.is_cpu and shift.is_cpu):
+            observations = observations.to(shift.device)
         if not self.size:
             return observations
         others = observations.shape[-1] - self.size
         numbers = observations[..., others:] if others else observations
-        numbers = ((numbers - self._shift) * self._scale).clamp(-_LIMIT, _LIMIT)
+        numbers = ((numbers - shift) * self._scale).clamp(-_LIMIT, _LIMIT)
         return torch.cat([observations[..., :others], numbers], -1) if others else numbers
 
     def update(self, observations: Tensor) -> None:
         """Merge a batch [..., D] into the running mean and variance."""
         if not self.size:
             return
-        rows = observations[..., -self.size :].reshape(-1, self.size).double()
+        rows = observations[..., -self.size :].reshape(-1, self.size).cpu().double()
         variance, mean = torch.var_mean(rows, 0, correction=0)
         self.count += len(rows)
         share = len(rows) / self.count
@@ -78,8 +82,8 @@ class ObservationNormalizer(nn.Module):
             self._refresh()
 
     def _refresh(self, _keys: object = None) -> None:
-        self._shift.copy_(self.mean)
-        self._scale.copy_(1 / (self.variance.sqrt() + _TINY))
+        self._shift.copy_(self.mean.float())
+        self._scale.copy_((1 / (self.variance.sqrt() + _TINY)).float())
 
 
 class RewardScaler(nn.Module):

@@ -24,7 +24,9 @@ def watcher(run: Run, goal: int, shown: bool) -> AbstractContextManager[Refresh]
     if in_notebook():
         from rlcourse.display.live import live_figure  # plotting is slow to import
 
+        print(run.placement)
         return live_figure(run, goal)
+    print(run.placement, file=sys.stderr)
     return _bar(run, goal)
 
 

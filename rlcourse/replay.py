@@ -1,6 +1,7 @@
 """Replay: a fixed number of past rows, drawn uniformly or by priority (Schaul et al., 2016).
 
-A replay is a module, so an agent that holds one saves it.
+A replay is a module, so an agent that holds one saves it. Its rows stay in the computer's memory,
+and only what is drawn goes to a GPU.
 """
 
 import math
@@ -83,14 +84,13 @@ class _Replay(nn.Module):
 
     def set_priorities(self, rows: Tensor, priorities: Tensor) -> None:
         """From now on, draw these rows in proportion to priority ** exponent. Row -1 is skipped."""
-        if self._tree is None or not (own := rows >= 0).any():
+        if self._tree is None or not (own := (places := rows.cpu().numpy()) >= 0).any():
             return
-        rows, priorities = rows[own], priorities[own]
-        values = priorities.detach().cpu().numpy().astype(float)
+        values = priorities.detach().cpu().numpy()[own].astype(float)
         if not np.isfinite(values).all():
             raise NonFiniteError("A priority is not finite, so the loss behind it has diverged.")
         values = np.maximum(values, _SMALLEST_PRIORITY) ** self._exponent
-        self._tree[rows.numpy()] = values
+        self._tree[places[own]] = values
         self._largest = max(self._largest, float(values.max()))
 
     def _append(self, values: Mapping[str, Tensor], priorities: Tensor | None) -> None:
@@ -110,12 +110,13 @@ class _Replay(nn.Module):
         if not len(self):
             raise UsageError("The replay is empty. Add experience before drawing from it.")
         if self._tree is None:
-            rows, chances = torch.randint(len(self), (size,)).numpy(), np.full(size, 1 / len(self))
+            rows = torch.randint(len(self), (size,), device="cpu").numpy()
+            chances = np.full(size, 1 / len(self))
         else:
-            rows = self._tree.find(torch.rand(size, dtype=torch.float64).numpy())
+            rows = self._tree.find(torch.rand(size, dtype=torch.float64, device="cpu").numpy())
             chances = self._tree[rows] / self._tree.total
-        drawn = {name: torch.from_numpy(c.take(rows, axis=0)) for name, c in self._columns.items()}
-        return drawn, torch.from_numpy(rows), torch.from_numpy(chances.astype(np.float32))
+        drawn = {name: torch.as_tensor(c.take(rows, axis=0)) for name, c in self._columns.items()}
+        return drawn, torch.as_tensor(rows), torch.as_tensor(chances.astype(np.float32))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a worker, carries only the filled rows."""

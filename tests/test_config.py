@@ -75,12 +75,12 @@ def test_every_setting_has_help_and_every_preset_a_current_band(lesson):
     config = find_lesson(lesson).Config
     assert all(setting.help for setting in config.settings().values())
     for task in benchmarked(lesson):
-        assert reference_band(lesson, task).settings == vars(config.for_task(task)), (
-            "run python -m tools.benchmark"
-        )
+        stored = config(**reference_band(lesson, task).settings)  # a newer setting has its default
+        assert stored == config.for_task(task), "run python -m tools.benchmark"
 
 
 @pytest.mark.parametrize("name", PLANS)
 def test_every_shipped_experiment_was_made_with_todays_settings(name):
     found = reference_experiment(name)
-    assert found.settings == PLANS[name].defaults(), f"run {found.command}"
+    stored = {x: vars(find_lesson(x).Config(**values)) for x, values in found.settings.items()}
+    assert stored == PLANS[name].defaults(), f"run {found.command}"

@@ -64,7 +64,7 @@ def own_settings(lesson):
     skipped = {name for config in handed_on.get(lesson, []) for name in config.settings()}
     if lesson == "sqil":  # its loop is its own
         skipped -= sac.ReplayConfig.settings().keys()
-    skipped |= ELSEWHERE.get(lesson, set())
+    skipped |= ELSEWHERE.get(lesson, set()) | {"device"}
     return [name for name in find_lesson(lesson).Config.settings() if name not in skipped]
 
 

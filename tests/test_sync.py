@@ -72,7 +72,7 @@ def test_each_blank_says_not_written_yet_and_the_reference_goes_on(lesson):
     hints = sum(cell.source.count("<details><summary>Hint") for cell in cells)
     assert 3 <= len(blanks) == hints <= 5
     namespace = {}
-    exec("\n".join(code[:2]), namespace)
+    exec("\n".join(code[:3]), namespace)
     for index in blanks:
         exec(code[index], namespace)
         with pytest.raises(CheckFailed, match="Not written yet"):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from importlib import import_module
 
-from rlcourse.catalog import LESSONS
+from rlcourse.catalog import NOTEBOOKS
 from rlcourse.checks.exercise import Exercise, Function
 from rlcourse.errors import CourseError, unknown
 from rlcourse.reference import reference_band
@@ -14,14 +14,17 @@ class CheckFailed(CourseError, AssertionError):
     """An exercise is unwritten or wrong, or an agent did not learn."""
 
 
+def exercises_of(lesson: str) -> Mapping[str, Exercise]:
+    if lesson not in NOTEBOOKS:
+        raise unknown("lesson", lesson, NOTEBOOKS)
+    return import_module(f"{__package__}.{lesson}").EXERCISES
+
+
 class Checker:
     """Checks the exercises of one lesson, which it knows by their function names."""
 
     def __init__(self, lesson: str) -> None:
-        if lesson not in LESSONS:
-            raise unknown("lesson", lesson, LESSONS)
-        self._lesson = lesson
-        self._exercises: Mapping[str, Exercise] = import_module(f"{__package__}.{lesson}").EXERCISES
+        self._lesson, self._exercises = lesson, exercises_of(lesson)
 
     def __call__(self, attempt: Function) -> None:
         """Raise CheckFailed, naming the mistake, unless `attempt` is right."""

@@ -56,17 +56,17 @@ class Exercise:
     def judge(self, attempt: Function) -> str | None:
         """What is wrong with `attempt`, or None if nothing is."""
         try:
-            results = self._results(attempt)
+            results = self.results(attempt)
         except _Unusable as problem:
             return str(problem)
-        expected = self._results(self.solution)
+        expected = self.results(self.solution)
         kind, wanted_flags = results[0].value.dtype, expected[0].value.dtype == torch.bool
         if (kind == torch.bool) != wanted_flags:
             wanted = "flags, of type torch.bool" if wanted_flags else "floats"
             return f"It returns {kind}, and should return {wanted}."
         if results == expected:
             return None
-        known = {diagnosis: self._results(wrong) for diagnosis, wrong in self.mistakes.items()}
+        known = {diagnosis: self.results(wrong) for diagnosis, wrong in self.mistakes.items()}
         for diagnosis, theirs in known.items():
             if results == theirs:
                 return diagnosis
@@ -80,7 +80,7 @@ class Exercise:
             return "The value is right, but no gradient flows at all. Too much is detached."
         return _difference(*(wrong_values or [pair for pair in pairs if pair[1] != pair[2]])[0])
 
-    def _results(self, function: Function) -> list[_Result]:
+    def results(self, function: Function) -> list[_Result]:
         with torch.enable_grad():
             return [self._result(function, case) for case in self.cases]
 

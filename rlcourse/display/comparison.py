@@ -1,13 +1,16 @@
 """The figures of experiments over seeds."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 
 from rlcourse.display import style
+from rlcourse.errors import UsageError
 from rlcourse.experiments import Outcome, curves, mean_interval
+from rlcourse.statistics import bootstrap_interval, interquartile_mean
 
 
 def plot_comparison(
@@ -44,6 +47,31 @@ def plot_comparison(
     )
     for text in box.get_texts():
         text.set_parse_math(False)
+    return figure
+
+
+def plot_sweep(outcomes: Mapping[str, Outcome], counts: str) -> style.Picture:
+    """Interquartile means with 95% intervals. The labels of the final scores are the legend."""
+    height = min(max(3.3, 1.2 + 0.3 * len(outcomes)), 60)
+    figure, (during, final) = style.panels(2, height=height, width_ratios=[3, 2])
+    for row, (outcome, colour) in enumerate(zip(outcomes.values(), cycle(style.COLOURS))):
+        dashes = ["-", "--", ":"][row // len(style.COLOURS) % 3]
+        with suppress(UsageError):  # a run in which no episode has ended has no curve
+            steps, values = curves(outcome.histories, "return")
+            band = bootstrap_interval(interquartile_mean, values.T)
+            during.plot(steps, interquartile_mean(values.T), dashes, color=colour)
+            during.fill_between(steps, *band, color=colour, alpha=0.18, lw=0)
+        scores = outcome.scores
+        final.plot(scores, row - np.linspace(0.1, 0.3, len(scores)), "o", ms=3.5, color=colour)
+        interval = bootstrap_interval(interquartile_mean, scores)
+        final.plot(interval, [row + 0.1] * 2, dashes, color=colour, lw=3, solid_capstyle="butt")
+        final.plot(interquartile_mean(scores), row + 0.1, "|", ms=10, color="black")
+    final.set_yticks(range(len(outcomes)), list(outcomes), parse_math=False)
+    final.set_ylim(len(outcomes) - 0.4, -0.6)
+    final.yaxis.tick_right()
+    style.label(during, counts, "return of training episodes", "Interquartile mean, 95% interval")
+    style.step_axis(during, 4)
+    style.label(final, "final greedy score", title="dots: seeds")
     return figure
 
 

@@ -253,13 +253,14 @@ class Dashboard:
             self._draw()
 
     def _show_status(self) -> None:
-        text = "Ready"
+        run, text = self._blank, "Ready"
         if shown := self._shown():
             run = shown[-1].run
             word = "finished" if run.step >= run.config.total_steps else "stopped"
             word = word if self.state == "idle" else self.state
             text = f"{word.capitalize()}: {run.step:,} steps, {run.history.seconds:.1f} s"
-        self.status.value = f"&ensp;{text}"
+            text += " on the CPU" if run.device.type == "cpu" else " on the GPU"
+        self.status.value = f'&ensp;<span title="{html.escape(str(run.placement))}">{text}</span>'
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         return widgets.bundle(

@@ -7,21 +7,13 @@ from typing import Any
 from rlcourse.runs.run import Run
 
 
-def first_settings(run: Run) -> dict[str, Any]:
-    """The settings that the run began with, before any slider moved."""
-    settings = dict(vars(run.config))
-    for change in reversed(run.changes):
-        settings |= change["from"]
-    return settings
-
-
 def _short(value: Any) -> str:
     return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _facts(run: Run) -> dict[str, str]:
     facts = {"lesson": run.config.lesson, "env": run.task, "seed": str(run.seed)}
-    for name, first in first_settings(run).items():
+    for name, first in run.first_settings.items():
         facts[name] = _short(first)
         if any(name in change["to"] for change in run.changes):
             facts[name] += f"→{_short(getattr(run.config, name))}"
@@ -53,7 +45,7 @@ def recipe(run: Run, lesson: str, *, as_far_as_trained: bool) -> str:
         demos = [
             "demos=demos" if isinstance(run.demos, Mapping) else f"demos={fspath(run.demos)!r}"
         ]
-    own = {name: value for name, value in first_settings(run).items() if value != preset[name]}
+    own = {name: value for name, value in run.first_settings.items() if value != preset[name]}
     env = repr(run.env) if isinstance(run.env, str) else run.task
     env = env if isinstance(run.env, str) or env.isidentifier() else "make_env"
     arguments = ", ".join([lesson, f"env={env}", f"seed={run.seed}", *demos, *_keywords(own)])

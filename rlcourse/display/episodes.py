@@ -79,7 +79,7 @@ def _film(run: Run, label: str, seed: int, greedy: bool) -> tuple[list[Image.Ima
     """The frames of an episode, and the milliseconds to show each."""
     font = ImageFont.load_default(12)
     with (
-        Isolation(derive_seed(seed, Purpose.EVALUATION)).active(),
+        Isolation(derive_seed(seed, Purpose.EVALUATION), run.device).active(),
         closing(Envs(run.env, 1, range(seed, seed + 1), render=True, once=True)) as envs,
     ):
         stride = math.ceil(max(envs.frames_per_second / 20, (envs.time_limit or 0) / _MOST_FRAMES))

@@ -1,5 +1,10 @@
 """The environments as a lesson sees them: tensors in, tensors out, resets taken care of."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, Self
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,7 +28,11 @@ class Envs:
     Copies that start together reach their time limit together, so a short rollout would show only
     one phase of the episode. With `stagger`, each copy's first episode is truncated at a different
     step. Those shortened episodes are left out of `take_episodes`.
+
+    The task itself is always played on the CPU. `to` names the device that gets its tensors.
     """
+
+    observations: Tensor
 
     def __init__(
         self,
@@ -51,7 +60,16 @@ class Envs:
             [first, *(make_env(env) for _ in range(num_envs - 1))], seeds
         )
         self._finished: list[tuple[float, int]] = []
+        self._tensor: Callable[[np.ndarray], Tensor] = torch.from_numpy
+        self._on_host: AbstractContextManager[Any] = nullcontext()
         self.reset(once=once)
+
+    def to(self, device: torch.device) -> Self:
+        if device.type != "cpu":
+            self._tensor = partial(torch.as_tensor, device=device)
+            self._on_host = torch.device("cpu")  # a task may use PyTorch too
+            self.observations = self.observations.to(device)
+        return self
 
     def reset(self, *, once: bool = False) -> None:
         """Start a new episode in every copy.
@@ -67,12 +85,12 @@ class Envs:
         self._cut_at = None  # the length at which each copy's episode is cut short; 0: never
         if self._stagger and self.time_limit and not once:
             self._cut_at = rows * self.time_limit // self.num_envs
-        self.observations = torch.from_numpy(self._start(rows))
+        self.observations = self._tensor(self._start(rows))
 
     @property
     def running(self) -> Tensor:
         """[N] bool: the copies that the next step will move."""
-        return torch.from_numpy(self._running.copy())
+        return self._tensor(self._running.copy())
 
     def step(self, actions: Tensor) -> Step:
         """Apply the policy's actions. Continuous ones are clipped to -1 to 1 and then scaled."""
@@ -82,9 +100,10 @@ class Envs:
                 "The policy's action is not finite: its weights have diverged. Lower learning_rate."
             )
         running = self._running if self._once else None
-        successors, rewards, terminated, truncated = self._task.step(
-            self._actions.decode(drawn), running
-        )
+        with self._on_host:
+            successors, rewards, terminated, truncated = self._task.step(
+                self._actions.decode(drawn), running
+            )
         if running is not None:
             rewards = np.where(running, rewards, 0.0)
             terminated, truncated = terminated & running, truncated & running
@@ -98,18 +117,18 @@ class Envs:
             self._cut_at[terminated | truncated] = 0
             self._cut_at = self._cut_at if self._cut_at.any() else None
         ended = np.flatnonzero(terminated | truncated)
-        observations = successors
+        self.observations = next_observations = self._tensor(successors)
         if len(ended):
             self._finish(ended, logged=ended[whole[ended]])
             if not self._once:
                 observations = successors.copy()
                 observations[ended] = self._start(ended)
-        self.observations = torch.from_numpy(observations)
+                self.observations = self._tensor(observations)
         return Step(
-            torch.from_numpy(successors),
-            torch.from_numpy(rewards.astype(np.float32)),
-            torch.from_numpy(terminated),
-            torch.from_numpy(truncated & ~terminated),
+            next_observations,
+            self._tensor(rewards.astype(np.float32)),
+            self._tensor(terminated),
+            self._tensor(truncated & ~terminated),
         )
 
     def random_actions(self) -> Tensor:
@@ -135,7 +154,8 @@ class Envs:
 
     def frame(self) -> np.ndarray:
         """A picture [height, width, 3] of the first copy."""
-        picture = np.asarray(self._first.render())
+        with self._on_host:
+            picture = np.asarray(self._first.render())
         if picture.dtype.kind == "f" and picture.max() <= 1:  # as MinAtar draws
             picture = 255 * picture
         return picture.astype(np.uint8, copy=False)
@@ -144,7 +164,8 @@ class Envs:
         self._task.close()
 
     def _start(self, rows: np.ndarray) -> np.ndarray:
-        observations = self._task.reset(rows)
+        with self._on_host:
+            observations = self._task.reset(rows)
         _require_finite(observations, "a first observation")
         return observations
 

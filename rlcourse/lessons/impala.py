@@ -57,6 +57,8 @@ def actor_advantages(
 
 @dataclass(frozen=True, kw_only=True)
 class LearnerConfig(WorkerConfig):
+    cpu_only: ClassVar = ""  # unlike A3C's workers, the learner may use a GPU
+
     gamma: float = setting(0.99, "Discount per step", 0, 1, slider=(0.8, 1))
     correction: str = setting("vtrace", "For the lag", choices=("vtrace", "one_step", "none"))
     rho_bar: float = setting(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from rlcourse import devices
 from rlcourse.agent import BaseAgent
 from rlcourse.envs import Envs
 from rlcourse.envs.tasks import EnvSource
@@ -44,11 +45,12 @@ class Evaluation:
 
 def play(agent: BaseAgent, envs: Envs, greedy: bool, max_steps: int | None) -> Iterator[None]:
     """Play out the episodes that `reset(once=True)` began, pausing before each step."""
+    envs.to(device := devices.of(agent))
     for _ in range(max_steps or envs.time_limit or STEPS_WITHOUT_LIMIT):
         if not envs.running.any():
             break
         yield
-        with torch.no_grad():
+        with torch.no_grad(), devices.default(device):
             policy = agent.policy(envs.observations)
             envs.step(policy.mode() if greedy else policy.sample())
 
@@ -59,7 +61,7 @@ def evaluate(
     finished, cut_off = [], 0
     for first in range(seed, seed + episodes, _AT_ONCE):
         starts = range(first, min(first + _AT_ONCE, seed + episodes))
-        isolation = Isolation(derive_seed(first, Purpose.EVALUATION))
+        isolation = Isolation(derive_seed(first, Purpose.EVALUATION), devices.of(agent))
         with (
             isolation.active(),
             closing(Envs(env, len(starts), starts, batched=False, once=True)) as envs,

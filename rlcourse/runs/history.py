@@ -30,6 +30,11 @@ class Table(Mapping[str, np.ndarray]):
     def last(self, name: str, rows: int = 1) -> Sequence[float]:
         return self._columns[name][-rows:]
 
+    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+        """The table in pieces [rows, columns]."""
+        for first in range(0, self.rows, rows):
+            yield np.array([column[first : first + rows] for column in self._columns.values()]).T
+
     def __getitem__(self, name: str) -> np.ndarray:
         return np.array(self._columns[name])
 

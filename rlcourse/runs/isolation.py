@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlcourse.devices import CPU
+
 _GLOBALS = threading.RLock()
 _NUMPY: Any = np.random  # its type stubs leave out get_bit_generator and set_bit_generator
 
@@ -34,34 +36,46 @@ class Isolation:
     Inside `active()`, lessons and tasks may draw from the global generators as people normally
     do. Plots, evaluation and other runs in between neither disturb them nor are disturbed.
     PyTorch also keeps to one thread there, which is the fastest for small networks and makes
-    sums independent of the number of cores.
+    sums independent of the number of cores. A GPU's generator is kept private in the same way.
     """
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, device: torch.device = CPU) -> None:
+        self._seed = seed
         self._states: tuple[Any, ...] = (
             torch.Generator().manual_seed(seed).get_state(),
             np.random.MT19937(seed),
             random.Random(seed).getstate(),
         )
+        self.include(device)
+
+    def include(self, device: torch.device) -> None:
+        self._device = device
+        if device != CPU:
+            self._states += (torch.Generator(device).manual_seed(self._seed).get_state(),)
 
     @contextmanager
     def active(self) -> Iterator[None]:
         with _GLOBALS, torch.enable_grad():
             threads = torch.get_num_threads()
-            outside = _swap(self._states)
+            outside = _swap(self._states, self._device)
             try:
                 if threads != 1:
                     torch.set_num_threads(1)
                 yield
             finally:
-                self._states = _swap(outside)
+                self._states = _swap(outside, self._device)
                 if threads != 1:
                     torch.set_num_threads(threads)
 
 
-def _swap(states: tuple[Any, ...]) -> tuple[Any, ...]:
+def _swap(states: tuple[Any, ...], device: torch.device) -> tuple[Any, ...]:
     before = torch.get_rng_state(), _NUMPY.get_bit_generator(), random.getstate()
     torch.set_rng_state(states[0])
     _NUMPY.set_bit_generator(states[1])
     random.setstate(states[2])
-    return before
+    if device == CPU:
+        return before
+    gpu = torch.get_device_module(device)
+    on_gpu = gpu.get_rng_state(device)
+    gpu.set_rng_state(states[3], device)
+    return (*before, on_gpu)

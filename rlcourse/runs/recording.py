@@ -13,6 +13,7 @@ import numpy as np
 
 from rlcourse.demos import npz
 from rlcourse.demos.columns import as_rows, key_of, plain
+from rlcourse.devices import CPU
 from rlcourse.envs.copies import checked_reset, checked_step
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec, part_at
 from rlcourse.envs.tasks import EnvSource, make_env
@@ -40,7 +41,9 @@ def record(
     """
     episodes, seed = COUNT.parse("episodes", episodes), SEED.parse("seed", seed)
     max_steps = None if max_steps is None else COUNT.parse("max_steps", max_steps)
+    device = CPU
     if isinstance(demonstrator, Run):
+        device = demonstrator.device
         env = demonstrator.env if env is None else env
         demonstrator = partial(demonstrator.act, greedy=greedy)
     if not callable(demonstrator) or env is None:
@@ -51,7 +54,8 @@ def record(
     path = None if out is None else Path(out).expanduser()
     if path:
         npz.check_destination(path)
-    with Isolation(derive_seed(seed, Purpose.EVALUATION)).active(), closing(make_env(env)) as task:
+    isolation = Isolation(derive_seed(seed, Purpose.EVALUATION), device)
+    with isolation.active(), closing(make_env(env)) as task:
         columns: dict[str, list[Any]] = defaultdict(list)
         for start in range(seed, seed + episodes):
             _play(demonstrator, task, start, max_steps, columns)

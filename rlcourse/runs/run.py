@@ -4,12 +4,14 @@ import math
 import time
 import uuid
 from collections.abc import Generator, Iterator
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from rlcourse import devices
 from rlcourse.config import BaseConfig, Setting
 from rlcourse.data import Progress
 from rlcourse.demos import DemoConfig, Demonstrations, sources
@@ -23,7 +25,9 @@ from rlcourse.runs.evaluation import Evaluation, evaluate
 from rlcourse.runs.history import History
 from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
 from rlcourse.runs.lesson import Lesson
+from rlcourse.runs.lock import FolderLocks
 from rlcourse.runs.state import restore, snapshot
+from rlcourse.runs.tensorboard import Board
 from rlcourse.workers import WorkerConfig
 
 SEED = Setting(low=0, high=2**32 - 1, kind=int)
@@ -54,6 +58,8 @@ class Run:
         self.folder: Path | None = None
         self.interrupted = False
         self._stamps = {saved.stamp} if saved else set()  # the saves that this run may replace
+        self._locks = FolderLocks()
+        self.board: Board | None = None  # gets the metrics at each save
         self._lesson = lesson
         self._updates: Iterator[Progress] | None = None
         self._saved_at = time.monotonic()
@@ -64,6 +70,7 @@ class Run:
             seed = derive_seed(self.seed, Purpose.ENVIRONMENTS, done)
             copies = 1 if isinstance(config, WorkerConfig) else config.num_envs  # they make theirs
             self._envs = envs = Envs(env, copies, seed, stagger=True)
+            self.placement = devices.choose(config, envs.observation_space)
             self.agent = lesson.Agent(envs.observation_space, envs.action_space, config)
         self._observations = ObservationCodec(envs.observation_space)
         self._actions = ActionCodec(envs.action_space)
@@ -72,6 +79,15 @@ class Run:
             self._restore(saved)
         elif isinstance(config, DemoConfig):
             self._hand_over_demonstrations(config.demo_episodes)
+        if self.device != devices.CPU:  # made on the CPU, so a seed gives the same first weights
+            devices.move(self.agent, self.device)
+            envs.to(self.device)
+            self._isolation.include(self.device)
+
+    @property
+    def device(self) -> torch.device:
+        """Where the agent is. `placement` also says why."""
+        return self.placement.device
 
     @property
     def step(self) -> int:
@@ -96,9 +112,16 @@ class Run:
         """Train up to `step` (None: `total_steps`), yielding after each update.
 
         However the loop ends, the agent stays usable, and is saved if the run has a folder.
-        No worker process outlives the loop.
+        No worker process outlives the loop, and no other run can write to the folder during it.
         """
         goal = None if step is None else COUNT.parse("until", step)
+        with ExitStack() as lock:
+            if self.folder and self.step < (goal or self.config.total_steps):
+                lock.enter_context(self._locks.holding(self.folder))
+                storage.refuse_if_replaced(self.folder, self._stamps)
+            yield from self._train(goal)
+
+    def _train(self, goal: int | None) -> Iterator[Progress]:
         began = self.step
         try:
             while self.step < (goal or self.config.total_steps) and (progress := self._advance()):
@@ -114,7 +137,7 @@ class Run:
     def _advance(self) -> Progress | None:
         began = time.perf_counter()
         try:
-            with self._isolation.active():
+            with self._isolation.active(), devices.default(self.device):
                 if self._envs_in_doubt:
                     self._envs.reset()
                     self._envs_in_doubt = False
@@ -149,6 +172,11 @@ class Run:
             self.config = config
             self._end_updates()
 
+    @property
+    def first_settings(self) -> dict[str, Any]:
+        """The settings that the run began with, before any `configure`."""
+        return storage.first_settings(vars(self.config), self.changes)
+
     def _end_updates(self) -> None:
         updates, self._updates = self._updates, None
         if isinstance(updates, Generator):
@@ -160,8 +188,9 @@ class Run:
         row = torch.from_numpy(self._observations.encode(observation))
         if not row.isfinite().all():
             raise NonFiniteError("The observation holds a NaN or an infinity.")
-        policy = self.agent.policy(row[None])
-        action = policy.mode() if greedy else policy.sample()
+        with devices.default(self.device):
+            policy = self.agent.policy(row[None].to(self.device))
+            action = policy.mode() if greedy else policy.sample()
         return self._actions.unbatch(self._actions.decode(action.cpu().numpy()))[0]
 
     def evaluate(
@@ -182,13 +211,21 @@ class Run:
         target = self.folder if folder is None else Path(folder).expanduser().resolve()
         if target is None:
             raise UsageError("This run has no folder yet. Name one: run.save('runs/first').")
-        if target != self.folder:
-            storage.refuse_to_overwrite(target)
-        else:
-            storage.refuse_if_replaced(target, self._stamps)
+        with self._locks.holding(target):
+            if target != self.folder:
+                storage.refuse_to_overwrite(target)
+            else:
+                storage.refuse_if_replaced(target, self._stamps)
+            storage.write(target, self._saved())
+            self.folder = target
+            if self.board:
+                self.board.write(target, self.history)
+        self._saved_at = time.monotonic()
+
+    def _saved(self) -> storage.Saved:
         stamp = uuid.uuid4().hex
         self._stamps.add(stamp)
-        saved = storage.Saved(
+        return storage.Saved(
             lesson=self.config.lesson,
             env=self.env if isinstance(self.env, str) else None,
             seed=self.seed,
@@ -199,8 +236,6 @@ class Run:
             history=self.history,
             stamp=stamp,
         )
-        storage.write(target, saved)
-        self.folder, self._saved_at = target, time.monotonic()
 
     def close(self) -> None:
         """Release the training environments, for tasks that hold a window or a process."""

@@ -3,30 +3,33 @@
 Only JSON and plain arrays are read, so loading never runs code from the folder.
 """
 
-import csv
-import io
 import json
-import math
 import platform
+import tokenize
 import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import gymnasium
 import numpy as np
 import torch
 
 from rlcourse.errors import UsageError
-from rlcourse.files import replacing
+from rlcourse.files import as_csv, replacing
 from rlcourse.runs.history import History, Table
 
 FORMAT = 1
 SETTINGS, CHECKPOINT = "settings.json", "checkpoint.npz"
 _FILES = (SETTINGS, CHECKPOINT, "metrics.csv", "episodes.csv")
 _FIELDS = {"lesson": str, "env": str | None, "seed": int, "settings": dict, "changes": list}
-_DAMAGE = (zipfile.BadZipFile, OSError, EOFError, KeyError, TypeError, ValueError)
+_DAMAGE: tuple[type[Exception], ...] = (zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+_DAMAGE += (OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError, SyntaxError)
 _CHANGE = {"step": int, "from": dict, "to": dict}
 
 
@@ -45,6 +48,11 @@ class Saved:
     stamp: str  # tells one save from another
 
 
+def first_settings(settings: dict[str, Any], changes: list[dict[str, Any]]) -> dict[str, Any]:
+    """The settings as they were before the changes."""
+    return settings | {k: v for change in reversed(changes) for k, v in change["from"].items()}
+
+
 def _info(folder: Path) -> dict[str, Any]:
     """The checkpoint's description of itself. Empty if there is none that can be read."""
     try:
@@ -52,6 +60,16 @@ def _info(folder: Path) -> dict[str, Any]:
             return dict(json.loads(archive["info"].item()))
     except _DAMAGE:
         return {}
+
+
+def saved_step(folder: Path) -> int | None:
+    """The step of the folder's checkpoint, if it has one that can be read."""
+    return _info(folder).get("step")
+
+
+def has_begun(folder: Path) -> bool:
+    """Whether the folder holds anything of a run that has taken a step, or that is damaged."""
+    return any((folder / name).exists() for name in _FILES) and saved_step(folder) != 0
 
 
 def refuse_if_replaced(folder: Path, stamps: set[str]) -> None:
@@ -65,11 +83,11 @@ def refuse_if_replaced(folder: Path, stamps: set[str]) -> None:
 
 def refuse_to_overwrite(folder: Path) -> None:
     """A run that never took a step may be replaced, so that a failed start can be tried again."""
-    taken = [name for name in _FILES if (folder / name).exists()]
-    if taken and _info(folder).get("step") != 0:
+    if has_begun(folder):
+        taken = next(name for name in _FILES if (folder / name).exists())
         raise UsageError(
-            f"{folder} already holds {taken[0]}, which will not be overwritten. Choose another "
-            f"folder, or go on with that run: rlcourse resume {folder}"
+            f"{folder} already holds {taken}, which will not be overwritten. Choose another "
+            f"folder, or go on with that run: add resume=True, or type: rlcourse resume {folder}"
         )
 
 
@@ -78,62 +96,86 @@ def write(folder: Path, saved: Saved) -> None:
     versions = {"python": platform.python_version(), "rlcourse": version("rlcourse")}
     versions |= {module.__name__: str(module.__version__) for module in (torch, gymnasium, np)}
     settings = {"format": FORMAT, **{name: getattr(saved, name) for name in _FIELDS}}
+    text = json.dumps({**settings, "versions": versions}, indent=2) + "\n"
     tables = {"metrics": saved.history.metrics, "episodes": saved.history.episodes}
     arrays: dict[str, Any] = {f"agent/{name}": values for name, values in saved.agent.items()}
     info = {"format": FORMAT, "step": int(saved.agent["step"]), "stamp": saved.stamp}
     arrays["info"] = np.array(json.dumps({**info, "spaces": saved.spaces}))
     for title, table in tables.items():
         arrays |= {f"{title}/{name}": values for name, values in table.items()}
+    writers: dict[str, Callable[[IO[bytes]], Any]] = {
+        SETTINGS: lambda file: file.write(text.encode()),
+        **{f"{title}.csv": partial(_write_csv, table) for title, table in tables.items()},
+        CHECKPOINT: lambda file: np.savez(file, **arrays),
+    }
+    # A kill between two files may leave the tables ahead of the checkpoint, which resuming mends,
+    # but never behind a finished run. The very first checkpoint marks the folder as ours.
+    first = [] if (folder / CHECKPOINT).exists() else [CHECKPOINT]
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with replacing(folder / CHECKPOINT) as file:
-            np.savez(file, **arrays)
-        with replacing(folder / SETTINGS) as file:
-            file.write(json.dumps({**settings, "versions": versions}, indent=2).encode() + b"\n")
-        for title, table in tables.items():
-            with replacing(folder / f"{title}.csv") as file:
-                file.write(_as_csv(table).encode())
+        for name in dict.fromkeys([*first, *writers]):
+            with replacing(folder / name) as file:
+                writers[name](file)
     except OSError as error:
         raise UsageError(f"Cannot save the run in {folder}: {error.strerror or error}.") from None
 
 
-def _as_csv(table: Table) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    # A spreadsheet would take a metric named like "=..." for a formula.
-    writer.writerow(f"'{name}" if name.startswith(tuple("=+-@\t\r")) else name for name in table)
-    for row in zip(*(column.tolist() for column in table.values()), strict=True):
-        writer.writerow("" if math.isnan(value) else f"{value:.10g}" for value in row)
-    return text.getvalue()
+def _write_csv(table: Table, file: IO[bytes]) -> None:
+    file.write(as_csv([table]).encode())
+    line = ",".join(["%.10g"] * len(table)) + "\n"
+    for block in table.blocks(10_000):  # so that the text is never in memory all at once
+        text = (line * len(block)) % tuple(block.ravel().tolist())
+        file.write(text.replace("nan", "").encode())
 
 
 def read(folder: Path) -> Saved:
-    for name in (SETTINGS, CHECKPOINT):
-        if not (folder / name).is_file():
-            raise UsageError(f"{folder} is not a saved run: it has no {name}.")
-    settings = _read_settings(folder / SETTINGS)
-    path = folder / CHECKPOINT
-    groups: dict[str, dict[str, np.ndarray]] = {"agent": {}, "metrics": {}, "episodes": {}}
-    history = History()
+    settings = read_settings(folder)
+    with _checkpoint(folder) as (archive, info):
+        fields = {name: settings[name] for name in _FIELDS}
+        fields |= {"spaces": dict(info["spaces"]), "stamp": info["stamp"]}
+        return Saved(**fields, agent=_group(archive, "agent"), history=_history(archive))
+
+
+def read_history(folder: Path) -> History:
+    with _checkpoint(folder) as (archive, _):
+        return _history(archive)
+
+
+@contextmanager
+def _checkpoint(folder: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+    path = _present(folder, CHECKPOINT)
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             info = json.loads(archive["info"].item())
             _check_format(path, info["format"])
-            for key in archive.files:
-                group, _, name = key.partition("/")
-                if key != "info":
-                    groups[group][name] = archive[key]
-        history.metrics, history.episodes = Table(groups["metrics"]), Table(groups["episodes"])
-        fields = {name: settings[name] for name in _FIELDS}
-        fields |= {"spaces": dict(info["spaces"]), "stamp": info["stamp"]}
-        return Saved(**fields, agent=groups["agent"], history=history)
+            yield archive, info
     except UsageError:
         raise
     except _DAMAGE as error:
         raise UsageError(f"{path} is damaged or is not a checkpoint: {error}") from None
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
+def _present(folder: Path, name: str) -> Path:
+    if not (folder / name).is_file():
+        raise UsageError(f"{folder} is not a saved run: it has no {name}.")
+    return folder / name
+
+
+def _group(archive: Any, title: str) -> dict[str, np.ndarray]:
+    keys = [key for key in archive.files if key.startswith(f"{title}/")]
+    return {key.partition("/")[2]: archive[key] for key in keys}
+
+
+def _history(archive: Any) -> History:
+    history = History()
+    history.metrics = Table(_group(archive, "metrics"))
+    history.episodes = Table(_group(archive, "episodes"))
+    if "seconds" not in history.metrics or "return" not in history.episodes:
+        raise ValueError("its history is missing")
+    return history
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    path = _present(folder, SETTINGS)
     try:
         settings = json.loads(path.read_bytes())  # as bytes, so a byte-order mark is understood
     except (OSError, ValueError) as error:

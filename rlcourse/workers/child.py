@@ -70,9 +70,8 @@ def main() -> None:
     parent, sys.path[:] = pickle.loads(greeting)
     inbox = _Inbox(requests, parent)
 
-    from rlcourse.workers.worker import RemoteWorker
-
-    worker = RemoteWorker(*pickle.loads(arguments))
+    kind, *given = pickle.loads(arguments)
+    worker = kind(*given)
     try:
         while (message := inbox.next()) is not None:
             send(results, worker.work(message))

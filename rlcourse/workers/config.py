@@ -1,14 +1,25 @@
 """The settings of a lesson that has workers."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from rlcourse.config import BaseConfig, setting
+from rlcourse.errors import UsageError
 
 MOST_PER_CORE = 4  # more workers than this are refused
 
 
+def too_many(count: int, hardware: str, most: int) -> UsageError:
+    return UsageError(
+        f"workers={count} is too many for {hardware}: {most} is the most. For more copies of the "
+        "task, raise num_envs."
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class WorkerConfig(BaseConfig):
+    cpu_only: ClassVar[str] = "its workers write to weights in the computer's shared memory"
+
     num_envs: int = setting(
         16, "Copies of the task in each worker", 1, 4096, slider=(1, 256), log=True, fixed=True
     )

@@ -11,21 +11,23 @@ from typing import Any, Self
 
 import torch
 
+from rlcourse import devices
 from rlcourse.agent import BaseAgent
 from rlcourse.envs import Envs
 from rlcourse.errors import UsageError, WorkerError
 from rlcourse.workers.config import WorkerConfig
+from rlcourse.workers.parcels import parcel
 from rlcourse.workers.processes import Processes
 from rlcourse.workers.ray_actors import RayActors
 from rlcourse.workers.shared import share, tensors, unshare
 from rlcourse.workers.wire import pack, unpack
-from rlcourse.workers.worker import Blueprint, Failure, Job, Result, Worker, parcel
+from rlcourse.workers.worker import Blueprint, Failure, Job, RemoteWorker, Result, Worker
 
 _FRUITLESS_STARTS = 3  # of one worker in a row, after which it is not replaced again
 
 
 def _new_seed() -> int:
-    return int(torch.randint(2**32, ()))
+    return int(torch.randint(2**32, (), device="cpu"))
 
 
 class Workers:
@@ -34,7 +36,7 @@ class Workers:
     Each has a copy of the agent and its own `Envs` of the same task. It calls `prepare(agent)`
     once, and then `job(agent, envs, config, message)` again and again, with the newest message that
     has reached it. It starts at the first `take`, and waits while `config.queue_size` of its
-    results have not been taken.
+    results have not been taken. Workers are on the CPU, wherever `agent` is.
 
     With `shared`, all copies use the very parameters and buffers of `agent`, and the death of a
     worker is an error, since it may have left them half written. Otherwise it is replaced.
@@ -55,10 +57,14 @@ class Workers:
     ) -> None:
         if shared and config.backend == "ray":
             raise UsageError("Workers on Ray cannot share memory. Use backend='processes'.")
+        self._envs, self._device = envs, devices.of(agent)
+        if self._device != devices.CPU:
+            if shared:
+                raise UsageError("Workers cannot share weights that are on a GPU. Set device=cpu.")
+            devices.move(agent := deepcopy(agent), devices.CPU)
         blueprint = Blueprint(job, prepare, agent, envs.source, config)
-        self._envs = envs
         self._source: _Inline | _Remote
-        with ExitStack() as cleanup:
+        with ExitStack() as cleanup, devices.default(devices.CPU):
             if config.backend == "inline":
                 self._source = _Inline(blueprint, shared, lag, cleanup)
             else:
@@ -73,7 +79,12 @@ class Workers:
 
     def take(self, message: Any = None) -> Any:
         """The oldest result that is ready. Its worker gets `message`, and may do one more job."""
-        value, episodes = self._source.take(message)
+        if self._device == devices.CPU or isinstance(self._source, _Remote):
+            value, episodes = self._source.take(message)
+        else:  # between the devices, as between processes
+            with devices.CPU:
+                result = pack(self._source.take(unpack(pack(message))))
+            value, episodes = unpack(result)
         self._envs.add_episodes(episodes)
         return value
 
@@ -102,13 +113,21 @@ class _Remote:
     def __init__(
         self, blueprint: Blueprint, shared: bool, address: str, cleanup: ExitStack
     ) -> None:
-        self._config, self._parcel, self._shared = blueprint.config, parcel(blueprint), shared
-        memory = share(blueprint.agent) if shared else None
+        self._config, self._parcel, self._shared = (
+            blueprint.config,
+            parcel(blueprint, blueprint.env),
+            shared,
+        )
+        self._memory = memory = share(blueprint.agent) if shared else None
         if memory:
             cleanup.callback(unshare, blueprint.agent, memory)
         count = self._config.workers
         on_ray = self._config.backend == "ray"
-        self._backend = RayActors(count, address) if on_ray else Processes(count, memory)
+        self._backend = (
+            RayActors(RemoteWorker, count, address)
+            if on_ray
+            else Processes(RemoteWorker, count, memory)
+        )
         cleanup.callback(self._backend.close)
         self._fruitless: dict[int, int] = {}  # by worker: starts since its last result
 
@@ -131,7 +150,7 @@ class _Remote:
 
     def _start(self, index: int, request: bytes) -> None:
         self._fruitless[index] = self._fruitless.get(index, 0) + 1
-        self._backend.start(index, self._parcel, _new_seed())
+        self._backend.start(index, self._parcel, _new_seed(), self._memory)
         for _ in range(self._config.queue_size):
             self._backend.request(index, request)
 

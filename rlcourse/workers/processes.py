@@ -13,29 +13,27 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from rlcourse.errors import UsageError
 from rlcourse.memory import total_memory
 from rlcourse.workers import child
-from rlcourse.workers.config import MOST_PER_CORE
+from rlcourse.workers.config import MOST_PER_CORE, too_many
 from rlcourse.workers.shared import Address
 
 _BYTES_EACH = 200e6  # PyTorch, once imported
 
 
 class Processes:
-    def __init__(self, count: int, shared: Address | None) -> None:
+    """Each holds one `kind`, which has `work(bytes) -> bytes` and `close()`."""
+
+    def __init__(self, kind: type, count: int, shared: Address | None = None) -> None:
         cores = os.cpu_count() or 1
         most = min(max(MOST_PER_CORE * cores, 8), int(total_memory() / _BYTES_EACH))
         if count > most:
-            raise UsageError(
-                f"workers={count} is too many for {cores} cores and {total_memory() / 1e9:.0f} GB: "
-                f"{most} is the most. For more copies of the task, raise num_envs."
-            )
-        self._shared = shared
+            raise too_many(count, f"{cores} cores and {total_memory() / 1e9:.0f} GB", most)
+        self._kind, self._shared = kind, shared
         self._children: dict[int, Any] = {}
         self._results: queue.SimpleQueue[tuple[int, Any, bytes]] = queue.SimpleQueue()
 
-    def start(self, index: int, parcel: tuple[bytes, bytes], seed: int) -> None:
+    def start(self, index: int, *arguments: Any) -> None:
         if index in self._children:
             _hang_up(self._children[index])
         inherited = [self._shared.descriptor] if self._shared and os.name == "posix" else []
@@ -49,7 +47,7 @@ class Processes:
         )
         threading.Thread(target=self._listen, args=(index, process), daemon=True).start()
         self.request(index, pickle.dumps((os.getpid(), sys.path)))
-        self.request(index, pickle.dumps((parcel, seed, self._shared)))
+        self.request(index, pickle.dumps((self._kind, *arguments)))
 
     def request(self, index: int, message: bytes) -> None:
         with suppress(OSError):  # it has died, which `receive` will report

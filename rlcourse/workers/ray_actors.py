@@ -7,8 +7,7 @@ import time
 from typing import Any
 
 from rlcourse.errors import UsageError, WorkerError
-from rlcourse.workers.config import MOST_PER_CORE
-from rlcourse.workers.worker import RemoteWorker
+from rlcourse.workers.config import MOST_PER_CORE, too_many
 
 _SECONDS_TO_START = 300
 
@@ -53,9 +52,12 @@ def _connect(ray: Any, address: str) -> None:
 
 
 class RayActors:
-    """Uses the connection to Ray that the program has, or else makes one and ends it."""
+    """Uses the connection to Ray that the program has, or else makes one and ends it.
 
-    def __init__(self, count: int, address: str) -> None:
+    Each actor is one `kind`, as in `Processes`.
+    """
+
+    def __init__(self, kind: type, count: int, address: str) -> None:
         address = address or os.environ.get("RAY_ADDRESS", "")
         self._ray = ray = _import_ray(local=not address)
         self._actors: dict[int, Any] = {}
@@ -67,16 +69,13 @@ class RayActors:
         cores = int(ray.cluster_resources().get("CPU", 0))
         if count > MOST_PER_CORE * cores:
             self.close()
-            raise UsageError(
-                f"workers={count} is too many for a Ray cluster with {cores} cores: "
-                f"{MOST_PER_CORE * cores} is the most. For more copies, raise num_envs."
-            )
+            raise too_many(count, f"a Ray cluster with {cores} cores", MOST_PER_CORE * cores)
         share = next(part for part in (1, 0.5, 0.25) if part * count <= cores)
-        self._kind = ray.remote(num_cpus=share, scheduling_strategy="SPREAD")(RemoteWorker)
+        self._kind = ray.remote(num_cpus=share, scheduling_strategy="SPREAD")(kind)
 
-    def start(self, index: int, parcel: tuple[bytes, bytes], seed: int) -> None:
+    def start(self, index: int, *arguments: Any) -> None:
         self._pending = {result: i for result, i in self._pending.items() if i != index}
-        self._actors[index] = self._kind.remote(parcel, seed, None)
+        self._actors[index] = self._kind.remote(*arguments)
 
     def request(self, index: int, message: bytes) -> None:
         self._pending[self._actors[index].work.remote(message)] = index

@@ -15,7 +15,7 @@ import torch
 
 
 def _tensor(values: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(values)
+    return torch.as_tensor(values)  # so on the GPU of a learner that has one
 
 
 def _code(make: Any, arguments: tuple[Any, ...], file_name: str) -> CodeType:

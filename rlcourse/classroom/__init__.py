@@ -1,0 +1,1 @@
+"""For instructors: handing the notebooks out, and grading what comes back."""

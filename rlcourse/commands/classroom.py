@@ -1,0 +1,73 @@
+"""The commands that hand out, open and grade notebooks."""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from tqdm import tqdm
+
+from rlcourse.catalog import NOTEBOOKS
+from rlcourse.commands import Report
+from rlcourse.config import Setting
+from rlcourse.errors import UsageError, unknown
+
+NO_SANDBOX = "This runs the students' code with your rights. It is no sandbox."
+_LESSONS_FOLDER = "rlcourse-lessons"
+
+
+def init_command(options: argparse.Namespace) -> Report:
+    from rlcourse.classroom.handouts import hand_out  # Jupyter's libraries are slow to import
+
+    folder = Path(options.folder).expanduser()
+    kinds = {"exercises": options.exercises, "for_colab": options.colab, "repo": options.repo}
+    written, kept, notes = hand_out(folder, **kinds)
+    lines = [f"Wrote {len(written)} notebooks to {folder}."]
+    if kept:
+        lines.append(f"Left {len(kept)} as they were. For fresh copies, choose another folder.")
+    usual = f"Open them with: rlcourse lab {shlex.quote(str(folder))}"
+    upload = "Upload one to Colab, and choose Runtime > Run all."
+    return {"text": "\n".join(lines + (notes or [upload if options.colab else usual]))}
+
+
+def grade_command(options: argparse.Namespace) -> Report:
+    from rlcourse.classroom import grading
+
+    seconds = Setting(low=1, high=1e6, kind=float).parse("--timeout", options.timeout)
+    if options.lesson is not None and options.lesson not in NOTEBOOKS:
+        raise unknown("lesson", options.lesson, NOTEBOOKS)
+    files, out = grading.submissions(options.places), options.csv and Path(options.csv)
+    if out and (out.exists() or not out.parent.is_dir()):
+        raise UsageError(f"--csv must name a new file in a folder that exists, and not {out}.")
+    print(NO_SANDBOX, file=sys.stderr)
+    shown = tqdm(files, unit=" notebooks", disable=None)
+    grades = [grading.grade(file, seconds, options.lesson) for file in shown]
+    ending, status = grading.spreadsheet(grades).rstrip("\n"), 0
+    if out:
+        try:
+            out.write_text(f"{ending}\n", encoding="utf-8")
+            ending = f"Wrote {out}."
+        except OSError as error:
+            print(f"rlcourse: Cannot write {out}: {error.strerror}.", file=sys.stderr)
+            status = 2
+    return {"text": f"{grading.table(grades)}\n\n{ending}", "status": status}
+
+
+def lab_command(options: argparse.Namespace) -> Report:
+    folder = Path(options.folder or ("notebooks" if Path("notebooks").is_dir() else "."))
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder. To make it: rlcourse init {folder}")
+    if options.folder is None and not any(folder.glob("*.ipynb")):  # installed, and no lessons yet
+        folder = Path(_LESSONS_FOLDER)
+        given = argparse.Namespace(folder=folder, exercises=False, colab=False, repo=None)
+        if not folder.exists():
+            print(init_command(given)["text"].partition("\n")[0], flush=True)
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.resolve()}"]
+    if (folder / "00_reinforce.ipynb").exists():
+        command.append("--LabApp.default_url=/lab/tree/00_reinforce.ipynb")
+    command += options.passed_on
+    if os.name == "posix":  # become JupyterLab: it gets the signals, and PyTorch's memory is freed
+        os.execv(sys.executable, command)
+    raise SystemExit(subprocess.call(command))

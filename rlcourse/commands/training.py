@@ -1,0 +1,132 @@
+"""The commands that train, score and record agents."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rlcourse.api import load, resume, start, with_tensorboard
+from rlcourse.catalog import default_task, find_lesson
+from rlcourse.commands import Report
+from rlcourse.envs.tasks import make_env
+from rlcourse.errors import UsageError
+from rlcourse.runs.recording import record
+from rlcourse.runs.run import SEED, Run
+from rlcourse.sweeps.driver import SEEDS, sweep
+
+
+def _assignments(pairs: Sequence[str]) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, as in learning_rate=3e-4, not {pair!r}.")
+        name = name.strip().replace("-", "_")
+        if name in ("seed", "env", "out", "demos"):
+            raise UsageError(f"{name} is not a setting. Write --{name} {value}.")
+        settings[name] = value
+    return settings
+
+
+def train_command(options: argparse.Namespace) -> Report:
+    settings = _assignments(options.set)
+    find_lesson(options.lesson).Config.refuse_unknown(settings)  # such as `start`'s own arguments
+    given = {name: getattr(options, name) for name in ("env", "seed", "out", "demos", "resume")}
+    given["tensorboard"] = options.tensorboard
+    return _finish(start(options.lesson, **given, **settings))
+
+
+def resume_command(options: argparse.Namespace) -> Report:
+    settings = _assignments(options.set)
+    run = load(options.folder, env=options.env, device=settings.pop("device", None))
+    run.configure(**settings)
+    if options.tensorboard:
+        with_tensorboard(run)
+    if run.step >= run.config.total_steps:
+        print("The run has reached total_steps. To go on: --set total_steps=N", file=sys.stderr)
+    return _finish(run)
+
+
+def _finish(run: Run) -> Report:
+    if resume(run).interrupted:
+        raise KeyboardInterrupt
+    return _report(run, 20)
+
+
+def evaluate_command(options: argparse.Namespace) -> Report:
+    if options.gif and Path(options.gif).suffix.lower() != ".gif":
+        raise UsageError(f"The name after --gif must end in .gif, and {options.gif} does not.")
+    if options.gif and not Path(options.gif).parent.is_dir():
+        raise UsageError(f"There is no folder {Path(options.gif).parent} to write the GIF in.")
+    run = load(options.folder, env=options.env)
+    report = _report(run, options.episodes)
+    if options.gif:
+        from rlcourse.display import replay  # plotting is slow to import
+
+        try:
+            Path(options.gif).write_bytes(replay(run).gif)
+        except OSError as error:
+            raise UsageError(f"Cannot write {options.gif}: {error.strerror}.") from None
+    return report
+
+
+def record_command(options: argparse.Namespace) -> Report:
+    run = load(options.folder, env=options.env)
+    arrays = record(
+        run,
+        episodes=options.episodes,
+        out=options.out,
+        seed=options.seed,
+        greedy=not options.sample,
+    )
+    episodes = int((arrays["terminations"] | arrays["truncations"]).sum())
+    return {
+        "text": f"Wrote {options.out}. Episodes of {run.task}: {episodes}, "
+        f"steps: {len(arrays['actions']):,}, mean return: {arrays['rewards'].sum() / episodes:.1f}."
+    }
+
+
+def _report(run: Run, episodes: Any) -> Report:
+    score = run.evaluate(episodes)
+    return {
+        "lesson": run.config.lesson,
+        "env": run.task,
+        "seed": run.seed,
+        "steps": run.step,
+        "seconds": round(run.history.seconds, 3),
+        "episodes": len(score.returns),
+        "mean_return": score.mean,
+        "std_return": score.std,
+        "text": f"{run.config.lesson} on {run.task} after {run.step:,} steps: {score}",
+    }
+
+
+def settings_command(options: argparse.Namespace) -> Report:
+    kind = find_lesson(options.lesson).Config
+    task = options.env or default_task(kind)
+    make_env(task).close()  # a misspelt task must not pass for one without a preset
+    config = kind.for_task(task)
+    source = "its preset" if kind.preset_for(task) else "no preset, so these are the defaults"
+    lines = [f"{kind.lesson} on {task} ({source}):"]
+    for name, setting in kind.settings().items():
+        assignment = f"{name}={getattr(config, name)}"
+        lines.append(f"  {assignment:<29} {setting.help} [{setting.allowed}]")
+    return {"text": "\n".join(lines)}
+
+
+def sweep_command(options: argparse.Namespace) -> Report:
+    settings, lists = _assignments(options.set), _assignments(options.vary)
+    for lesson in options.lessons:
+        kind = find_lesson(lesson).Config
+        kind.refuse_unknown(settings | lists)
+        vary = {name: kind.settings()[name].parse_list(name, text) for name, text in lists.items()}
+    if "ray_address" in settings:
+        raise UsageError("A sweep's cluster is named with --ray-address.")
+    first = SEED.parse("--first-seed", options.first_seed)
+    seeds = range(first, first + SEEDS.parse("--seeds", options.seeds))
+    given = {name: getattr(options, name) for name in ("out", "jobs", "on", "ray_address", "demos")}
+    given |= {"seeds": seeds, "vary": vary, "tensorboard": options.tensorboard}
+    result = sweep(options.lessons, options.env, **given, **settings)
+    text = f"{result}\nThe runs, results.csv and results.png are in {options.out}."
+    return {"text": text, "status": int(bool(result.failures))}

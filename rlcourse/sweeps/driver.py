@@ -1,0 +1,157 @@
+"""Planning a sweep's trials, and keeping its workers busy with them."""
+
+import os
+import sys
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from itertools import product
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from rlcourse.api import Folder, start
+from rlcourse.catalog import LessonSource, default_task, find_lesson
+from rlcourse.config import Setting
+from rlcourse.envs.tasks import EnvSource
+from rlcourse.errors import UsageError, WorkerError
+from rlcourse.progress import in_notebook
+from rlcourse.runs import storage
+from rlcourse.runs.identity import refuse_another_run
+from rlcourse.runs.lock import FolderLocks
+from rlcourse.runs.run import COUNT, SEED
+from rlcourse.sweeps.results import Sweep
+from rlcourse.sweeps.trials import Trainer, Trial, folder_name
+from rlcourse.workers.parcels import parcel
+from rlcourse.workers.processes import Processes
+from rlcourse.workers.ray_actors import RayActors
+from rlcourse.workers.wire import pack, unpack
+
+_PLACES = Setting(choices=("processes", "inline", "ray"))
+SEEDS = Setting(low=1, high=10_000, kind=int)
+
+
+def sweep(
+    lessons: LessonSource | Sequence[LessonSource],
+    env: EnvSource | None = None,
+    *,
+    out: Folder,
+    seeds: int | Iterable[int] = 5,
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    jobs: int | None = None,
+    on: str = "processes",
+    ray_address: str = "",
+    progress: bool = True,
+    **shared: Any,
+) -> Sweep:
+    """Train every lesson with every combination of the values in `vary`, on every seed.
+
+    The same call again skips the finished runs, resumes the others and retries those that failed.
+    """
+    on, root = _PLACES.parse("on", on), Path(out).expanduser().resolve()
+    jobs = _cores() if jobs is None else COUNT.parse("jobs", jobs)
+    if ray_address and on != "ray":
+        raise UsageError("ray_address needs a sweep on Ray: on='ray', or --on ray.")
+    trials = list(_plan(_listed(lessons), env, root, _seeds(seeds), dict(vary or {}), shared))
+    if len({trial.folder for trial in trials}) < len(trials):
+        raise UsageError("A lesson, a seed or a value is listed twice. Give each once.")
+
+    def say(text: str) -> None:
+        if progress:
+            print(text, file=sys.stdout if in_notebook() else sys.stderr, flush=True)
+
+    with FolderLocks().holding(root):
+        outcomes: dict[Path, float | str] = {
+            trial.folder: score for trial in trials if (score := trial.score()) is not None
+        }
+        waiting = [trial for trial in trials if trial.folder not in outcomes]
+        say(f"Runs to train: {len(waiting)}. Finished before: {len(outcomes)}.")
+        with closing(_outcomes(waiting, min(jobs, len(waiting)), on, ray_address)) as arriving:
+            for trial, outcome in arriving:
+                outcomes[trial.folder] = outcome
+                say(f"[{len(outcomes)}/{len(trials)}] {Sweep.news(trial, outcome)}")
+        result = Sweep(root, [(trial, outcomes[trial.folder]) for trial in trials])
+        result.save()
+    return result
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _listed(lessons: Any) -> list[LessonSource]:
+    one = not isinstance(lessons, list | tuple) or (lessons and isinstance(lessons[0], type))
+    if not one and not lessons:
+        raise UsageError("A sweep needs at least one lesson.")
+    return [lessons] if one else list(lessons)
+
+
+def _seeds(seeds: Any) -> list[int]:
+    if isinstance(seeds, Real | str):
+        return list(range(SEEDS.parse("seeds", seeds)))
+    if not (listed := [SEED.parse("seed", seed) for seed in seeds]):
+        raise UsageError("A sweep needs at least one seed.")
+    return listed
+
+
+def _plan(
+    lessons: list[LessonSource],
+    env: EnvSource | None,
+    root: Path,
+    seeds: list[int],
+    vary: dict[str, Any],
+    shared: dict[str, Any],
+) -> Iterator[Trial]:
+    """Every mistake that can be seen in advance is refused here, before anything is trained."""
+    env = default_task(find_lesson(lessons[0]).Config) if env is None else env
+    if clash := {"seed", "resume"} & {*vary, *shared}:
+        raise UsageError(f"A sweep sets {clash.pop()} itself. To choose its seeds, give seeds.")
+    for name, values in vary.items():
+        vary[name] = [] if isinstance(values, Real | str) else list(values)
+        if not vary[name] or name in shared:
+            raise UsageError(f"To vary {name}, give it a list of values, and do not set it too.")
+    for lesson, values in product(lessons, product(*vary.values())):
+        find_lesson(lesson).Config.refuse_unknown(vary)
+        arguments = shared | dict(zip(vary, values, strict=True))
+        checked = {name: value for name, value in arguments.items() if name != "tensorboard"}
+        with closing(start(lesson, env, **checked)) as blank:
+            config = blank.config
+        varied = {name: getattr(config, name) for name in vary}
+        label = " ".join([config.lesson, *(f"{name}={value}" for name, value in varied.items())])
+        varied = {"lesson": config.lesson} | varied
+        for seed in seeds:
+            folder = root / folder_name(label) / f"seed={seed}"
+            if storage.saved_step(folder):
+                refuse_another_run(folder, env, seed, config)
+            yield Trial(label, varied, seed, folder, lesson, env, arguments, config)
+
+
+def _outcomes(
+    trials: list[Trial], jobs: int, on: str, address: str
+) -> Generator[tuple[Trial, float | str], None, None]:
+    """Each trial with its score or its failure, as they finish."""
+    if on == "inline" or not trials:
+        yield from ((trial, trial.attempt()) for trial in trials)
+        return
+    waiting = deque((trial, pack(parcel(trial, trial.env))) for trial in trials)
+    working: dict[int, Trial] = {}
+    pool = RayActors(Trainer, jobs, address) if on == "ray" else Processes(Trainer, jobs)
+    with closing(pool):
+        for index in range(jobs):
+            pool.start(index)
+            pool.request(index, b"")
+        while waiting or working:
+            index, answer = pool.receive()
+            trial = working.pop(index, None)
+            if isinstance(answer, str):
+                if trial is None:
+                    raise WorkerError(f"A worker {answer} before it had a run. Try on='inline'.")
+                pool.start(index)
+                pool.request(index, b"")
+                yield trial, f"Its worker {answer}."
+                continue
+            if waiting:
+                working[index], request = waiting.popleft()
+                pool.request(index, request)
+            if trial:
+                yield trial, unpack(answer)

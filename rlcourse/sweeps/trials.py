@@ -1,0 +1,86 @@
+"""One run of a sweep: its folder, and the code that trains it in whichever process."""
+
+import json
+import re
+import traceback
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rlcourse.api import start
+from rlcourse.catalog import LessonSource
+from rlcourse.config import BaseConfig
+from rlcourse.envs.tasks import EnvSource
+from rlcourse.errors import CourseError
+from rlcourse.files import replacing
+from rlcourse.runs import storage
+from rlcourse.runs.run import Run
+from rlcourse.workers.parcels import opened
+from rlcourse.workers.wire import pack, unpack
+
+_SCORE = "score.json"
+EPISODES = 20
+
+
+@dataclass(frozen=True)
+class Trial:
+    label: str  # shared by the trials that differ only in their seed
+    varied: dict[str, Any]  # the lesson's name, and the values of the grid
+    seed: int
+    folder: Path
+    lesson: LessonSource
+    env: EnvSource
+    arguments: dict[str, Any]  # the rest of those of `rlcourse.start`
+    config: BaseConfig  # what they come to
+
+    def open(self) -> Run:
+        given: dict[str, Any] = {"seed": self.seed, "out": self.folder, "resume": True}
+        return start(self.lesson, self.env, **given, **self.arguments)
+
+    def score(self) -> float | None:
+        """The stored score, if it belongs to the checkpoint as it is now, and that is finished."""
+        try:
+            stored = json.loads((self.folder / _SCORE).read_bytes())
+            current = storage.saved_step(self.folder) == stored["step"] >= self.config.total_steps
+            return float(stored["mean_return"]) if current else None
+        except (OSError, KeyError, TypeError, ValueError):
+            return None
+
+    def attempt(self) -> float | str:
+        """Train what remains, and return the score, or else what went wrong."""
+        try:
+            with closing(self.open()) as run:
+                for _ in run:
+                    pass
+                score = run.evaluate(EPISODES).mean
+                with replacing(self.folder / _SCORE) as file:
+                    file.write(json.dumps({"step": run.step, "mean_return": score}).encode())
+                return score
+        except (Exception, SystemExit) as error:
+            return explained(error)
+
+
+def explained(error: BaseException) -> str:
+    """A line that says what went wrong, then any traceback."""
+    line = " ".join(f"{type(error).__name__}: {error}".split())
+    if isinstance(error, CourseError) and "\n" not in str(error):
+        return line
+    return f"{line}\n\n{''.join(traceback.format_exception(error))}"
+
+
+def folder_name(label: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "_", label).strip(".")
+
+
+class Trainer:
+    """What a sweep's process or Ray actor holds. An empty request asks only if it has started."""
+
+    def work(self, request: bytes) -> bytes:
+        try:
+            return pack(opened(unpack(request)).attempt() if request else None)
+        except Exception as error:
+            return pack(explained(error))
+
+    def close(self) -> None:
+        pass

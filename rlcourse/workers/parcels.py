@@ -1,0 +1,48 @@
+"""Sending a learner's own code and task to another process."""
+
+import linecache
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from rlcourse.envs.tasks import EnvSource, bare_id
+from rlcourse.errors import UsageError
+from rlcourse.workers.wire import pack, unpack
+
+Parcel = tuple[bytes, bytes]
+
+
+def parcel(item: Any, env: EnvSource) -> Parcel:
+    """`item` for another process, after what that process must know to open it."""
+    # A notebook's cells exist only in this cache, and a traceback should show their lines.
+    cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
+    try:
+        return pack((cells, _registration(env))), pack(item, bare_tensors=False)
+    except Exception as error:
+        raise UsageError(
+            f"The task or the lesson's code cannot be sent to a worker: {error}. Open files, locks "
+            "and windows must be made inside the task, not taken from a variable outside it. Or "
+            "set backend='inline'."
+        ) from None
+
+
+def opened(parcel: Parcel) -> Any:
+    cells, spec = unpack(parcel[0])
+    linecache.cache.update(cells)
+    item = unpack(parcel[1])
+    if spec:
+        gymnasium.registry[spec.id] = spec
+    return item
+
+
+def _registration(env: EnvSource) -> EnvSpec | None:
+    """A task that was registered in a cell or a script is unknown to a new process."""
+    if not isinstance(env, str):
+        return None
+    spec = gymnasium.spec(bare_id(env))
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        maker: Any = load_env_creator(spec.entry_point)
+        return replace(spec, entry_point=maker)
+    return spec

@@ -1,0 +1,134 @@
+"""A GPU for machines without one: tensors that claim to be on cuda:0, and behave as if they were.
+
+PyTorch's own fake and meta tensors hold no numbers, so they cannot get through a loop that steps
+a task or branches on a value. These do hold numbers. They refuse what CUDA refuses, and also
+float64, as Apple's GPUs do. test_devices.py checks their rules against PyTorch's fake tensors.
+"""
+
+from contextlib import contextmanager
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+CUDA = torch.device("cuda:0")
+RANDOM = (torch.rand, torch.randn, torch.randint, torch.randperm, torch.rand_like, torch.randn_like)
+
+
+class Misplaced(RuntimeError):
+    pass
+
+
+def on_gpu(tensor):
+    return getattr(tensor.untyped_storage(), "on_gpu", False)
+
+
+def _tensors(item):
+    if isinstance(item, tuple | list):
+        return [tensor for part in item for tensor in _tensors(part)]
+    return [item] if isinstance(item, Tensor) else []
+
+
+def _mark(result):
+    for tensor in _tensors(result):
+        if tensor.dtype == torch.float64:
+            raise Misplaced("A float64 tensor on the GPU")
+        tensor.untyped_storage().on_gpu = True
+    return result
+
+
+def _is_gpu(place):
+    return on_gpu(place) if isinstance(place, Tensor) else torch.device(place).type == "cuda"
+
+
+def _placed(tensor, gpu):
+    if on_gpu(tensor) == gpu:
+        return tensor
+    return _mark(tensor.clone()) if gpu else tensor.clone()
+
+
+def _to(tensor, *arguments, device=None, dtype=None):
+    for argument in arguments:
+        if not isinstance(argument, torch.dtype):
+            device = argument
+        if isinstance(argument, torch.dtype | Tensor):
+            dtype = getattr(argument, "dtype", argument)
+    gpu = on_gpu(tensor) if device is None else _is_gpu(device)
+    converted = tensor.to(dtype or tensor.dtype)
+    if converted is tensor:
+        return _placed(tensor, gpu)
+    return _mark(converted) if gpu else converted
+
+
+def _check_mixing(name, arguments, tensors):
+    strays = [tensor for tensor in tensors if not on_gpu(tensor)]
+    in_place = (name.endswith("_") and not name.endswith("__")) or name.startswith("__i")
+    if name in ("__getitem__", "__setitem__"):  # indices may be on the CPU, but not only they
+        strays = [t for t in strays if t is arguments[0] or (t is arguments[-1] and t.dim())]
+        strays = strays[:0] if name == "__getitem__" and on_gpu(arguments[0]) else strays
+    elif not name.startswith(("cat", "stack", "_fused", "_foreach")):  # so may single numbers
+        strays = [t for t in strays if t.dim() or (in_place and t is arguments[0])]
+    if strays:
+        raise Misplaced(f"{name} got tensors on two devices, cuda:0 and cpu")
+
+
+class _FakeTensors(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.generator = torch.Generator()
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        keywords = dict(keywords or {})
+        name = function.__name__
+        if name in ("__get__", "__set__"):
+            name = getattr(function.__self__, "__name__", "")
+        if name in ("to", "cpu"):
+            return _to(*arguments, **keywords or {"device": "cpu"} if name == "cpu" else keywords)
+        if name in ("data", "copy_") or function is torch.device:
+            return function(*arguments, **keywords)
+        tensors = _tensors([*arguments, *keywords.values()])
+        gpu = any(map(on_gpu, tensors))
+        if gpu and name in ("device", "is_cpu"):
+            return CUDA if name == "device" else False
+        if gpu and name in ("numpy", "__array__", "__reduce_ex__"):
+            raise Misplaced(f"{name} of a tensor on the GPU")
+        asked = keywords.get("device") is not None
+        if asked:
+            gpu, keywords["device"] = _is_gpu(keywords["device"]), "cpu"
+        elif gpu:
+            _check_mixing(name, arguments, tensors)
+        if gpu and function in RANDOM:
+            keywords["generator"] = self.generator
+        result = function(*arguments, **keywords)
+        if asked:
+            return _placed(result, gpu)
+        return _mark(result) if gpu else result
+
+
+@contextmanager
+def fake_gpu():
+    mode, generator = _FakeTensors(), torch.Generator
+    with (
+        mock.patch.multiple(
+            torch.cuda,
+            is_available=lambda: True,
+            get_rng_state=lambda device="cuda": mode.generator.get_state(),
+            set_rng_state=lambda state, device="cuda": mode.generator.set_state(state),
+        ),
+        mock.patch("torch.Generator", lambda device="cpu": generator()),
+        mode,
+    ):
+        yield
+
+
+class SameDraws(TorchFunctionMode):
+    """Every device gets its random numbers from the CPU's generator."""
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        keywords = dict(keywords or {})
+        if function not in RANDOM:
+            return function(*arguments, **keywords)
+        like = arguments[0].device if isinstance(arguments[0], Tensor) else "cpu"
+        device = keywords.pop("device", None) or like
+        return function(*arguments, **keywords, device="cpu").to(device)

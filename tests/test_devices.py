@@ -1,0 +1,231 @@
+"""Every test that takes `gpu` runs on a fake GPU, and again on each real one that is present."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+import rlcourse
+from rlcourse import UsageError
+from rlcourse.catalog import LESSONS
+from rlcourse.cli import main
+from rlcourse.display import replay
+from rlcourse.lessons import a2c, impala, ppo
+from tests.fake_gpu import Misplaced, SameDraws, fake_gpu
+from tests.tasks import IMITATORS, SMALL, same_state, small, task_for, weights
+
+
+@pytest.fixture(params=["fake", "cuda", "mps"])
+def gpu(request, monkeypatch):
+    if request.param == "fake":
+        with fake_gpu():
+            yield "cuda"
+    elif torch.get_device_module(request.param).is_available():
+        monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+        yield request.param
+    else:
+        pytest.skip(f"no {request.param} GPU here, so only the fake one was tried")
+
+
+class Camera(gymnasium.Env):
+    """Random pictures and numbers, in episodes that end in either way."""
+
+    observation_space = spaces.Dict(
+        picture=spaces.Box(0, 255, (6, 6, 3), np.uint8), speed=spaces.Box(0, 1, (2,))
+    )
+
+    def __init__(self, action_space):
+        self.action_space = action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        torch.zeros(1).numpy()  # a task's own tensors stay on the CPU
+        random = self.np_random
+        seen = {"picture": random.integers(256, size=(6, 6, 3)), "speed": random.random(2)}
+        return seen, random.normal(), *(random.random(2) < 0.08), {}
+
+
+def choosing():
+    return Camera(spaces.Discrete(3))
+
+
+def steering():
+    return Camera(spaces.Box(-1, 2, (2,)))
+
+
+ON_GPU = [lesson for lesson in LESSONS if lesson != "a3c"]
+CASES = [(lesson, task_for(lesson), {}) for lesson in ON_GPU]
+CASES += [(x, steering, {}) for x in ON_GPU if x != "discrete_sac"]
+CASES += [
+    ("a2c", choosing, {"target_critic": True, "huber": True, "shared_network": True}),
+    ("ppo", lambda: Camera(spaces.MultiDiscrete([2, 3])), {"value_clip": 0.1}),
+    ("sil", choosing, {"base": "ppo"}),
+    ("sac", steering, {"priority_exponent": 0.6, "value_network": True}),
+    ("discrete_sac", choosing, {"gumbel": True}),
+    ("bc", choosing, {}),
+    ("sqil", choosing, {"priority_exponent": 0.6, "cloning_steps": 2}),
+    ("dsac", choosing, {"learn_alpha": True}),
+    ("impala", choosing, {"lag": 2, "unrolls_per_update": 2, "clip_rewards": True}),
+]
+
+
+def arguments(lesson, env, settings):
+    settings = small(lesson) | {"progress": False} | settings
+    if lesson in IMITATORS and callable(env):
+        actions = env().action_space
+        actions.seed(0)
+        settings["demos"] = rlcourse.record(lambda _: actions.sample(), env, episodes=5)
+    return settings
+
+
+@pytest.mark.parametrize(("lesson", "env", "settings"), CASES)
+def test_an_update_on_the_gpu_equals_the_cpus(gpu, lesson, env, settings, tmp_path):
+    """Both start from one saved run, and draw the same random numbers."""
+    rlcourse.train(lesson, env, device="cpu", out=tmp_path, **arguments(lesson, env, settings))
+    changes, metrics = [], []
+    for device in ("cpu", gpu):
+        run = rlcourse.load(tmp_path, env=env, device=device)
+        run.folder, before = None, weights(run.agent)
+        assert before.device.type == run.device.type == device
+        with SameDraws():
+            (progress,) = run.until(run.step + 1)
+        changes.append((weights(run.agent) - before).cpu())
+        metrics.append(progress.metrics)
+    assert (changes[1] - changes[0]).norm() < 0.05 * changes[0].norm()
+    assert metrics[1] == pytest.approx(metrics[0], rel=0.02, abs=0.02)
+
+
+@pytest.mark.parametrize(("lesson", "env", "settings"), CASES)
+def test_a_run_made_on_the_gpu_acts_and_goes_on_on_the_cpu(gpu, lesson, env, settings, tmp_path):
+    run = rlcourse.train(lesson, env, device=gpu, out=tmp_path, **arguments(lesson, env, settings))
+    assert len(run.evaluate(2, greedy=False, max_steps=20).returns) == 2
+    assert len(rlcourse.record(run, episodes=1, max_steps=3, greedy=False)["actions"])
+    assert rlcourse.load(tmp_path, env=env).device.type == gpu
+    loaded = rlcourse.load(tmp_path, env=env, device="cpu")
+    assert same_state(run, loaded)
+    assert rlcourse.resume(loaded, until=run.step + 1, progress=False).step > run.step
+
+
+@pytest.mark.parametrize("backend", ["inline", "processes"])
+def test_actors_stay_on_the_cpu(gpu, backend, monkeypatch):
+    act = impala.act
+
+    def checked(agent, envs, config, newest):
+        tensors = [*agent.parameters(), envs.observations, *newest[1], torch.zeros(1)]
+        assert all(tensor.is_cpu for tensor in tensors)
+        return act(agent, envs, config, newest)
+
+    monkeypatch.setattr(impala, "act", checked)
+    run = rlcourse.train("impala", device=gpu, backend=backend, workers=1, progress=False, **SMALL)
+    assert weights(run.agent).device.type == gpu
+
+
+def test_a_gpu_run_has_random_numbers_of_its_own(gpu):
+    runs = [rlcourse.start("ppo", device=gpu, rollout_steps=8, **SMALL) for _ in range(2)]
+    outside = torch.get_device_module(gpu).get_rng_state()
+    next(iter(runs[0]))
+    assert torch.equal(outside, torch.get_device_module(gpu).get_rng_state())
+    torch.rand(100, device=gpu)
+    next(iter(runs[1]))
+    assert runs[0].agent.normalizer.mean.tolist() == runs[1].agent.normalizer.mean.tolist()
+    assert replay(runs[0], greedy=False).gif == replay(runs[0], greedy=False).gif
+
+
+def test_a_learners_code_needs_no_mention_of_devices(gpu, monkeypatch):
+    class Mine(a2c.Agent):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.loose = torch.ones(4)
+
+        def policy(self, observations):
+            return super().policy(observations * self.loose + torch.tensor([0.0] * 4))
+
+    run = rlcourse.train((a2c.Config, Mine, a2c.train), device=gpu, progress=False, **SMALL)
+    assert run.act([0, 0, 0, 0]) in (0, 1)
+
+
+PLANTED = {
+    "from_numpy": lambda x: x * torch.from_numpy(np.ones(len(x), np.float32)),
+    "numpy": lambda x: x * float(x.detach().numpy().mean()),
+    "made in advance": lambda x, mask=torch.ones(1): x * mask,  # noqa: B008
+    "float64": lambda x: x.double().float(),
+}
+
+
+@pytest.mark.parametrize("mistake", PLANTED)
+def test_the_fake_gpu_catches_a_planted_mistake_that_the_cpu_lets_pass(mistake, monkeypatch):
+    ratios = ppo.probability_ratios
+    monkeypatch.setattr(ppo, "probability_ratios", lambda *x: PLANTED[mistake](ratios(*x)))
+    with fake_gpu():
+        rlcourse.train("ppo", device="cpu", progress=False, **SMALL)
+        with pytest.raises(Misplaced):
+            rlcourse.train("ppo", device="cuda", progress=False, **SMALL)
+
+
+@pytest.mark.parametrize(
+    ("expression", "allowed"),
+    [
+        ("gpu + cpu", False),
+        ("gpu @ cpu", False),
+        ("torch.cat([gpu, cpu])", False),
+        ("torch.where(cpu > 0, gpu, gpu)", False),
+        ("cpu.add_(gpu)", False),
+        ("gpu.gather(0, cpu.long())", False),
+        ("gpu * cpu.sum()", True),
+        ("gpu.copy_(cpu)", True),
+        ("gpu + torch.zeros_like(gpu)", True),
+    ],
+)
+def test_the_fake_gpu_has_the_rules_of_pytorchs_fake_tensors(expression, allowed):
+    for context in (FakeTensorMode(), fake_gpu()):
+        with context:
+            names = {"gpu": torch.zeros(3, device="cuda"), "cpu": torch.zeros(3), "torch": torch}
+            if allowed:
+                assert eval(expression, names).device.type == "cuda"
+            else:
+                with pytest.raises(RuntimeError, match=r"(?i)device"):
+                    eval(expression, names)
+
+
+@pytest.mark.parametrize(
+    ("lesson", "env", "settings", "where", "why"),
+    [
+        ("ppo", "CartPole-v1", {}, "cpu", "this small"),
+        ("ppo", choosing, {}, "cuda", "images"),
+        ("sac", "Pendulum-v1", {"hidden_size": 256}, "cuda", "256 units"),
+        ("impala", choosing, {}, "cuda", "images"),
+        ("a3c", choosing, {}, "cpu", "CPU-only"),
+    ],
+)
+def test_auto_says_which_and_why(lesson, env, settings, where, why, capsys):
+    with fake_gpu():
+        run = rlcourse.start(lesson, env, **settings)
+        run.agent.step = run.config.total_steps
+        rlcourse.resume(run)
+    assert run.device.type == where
+    assert why in capsys.readouterr().err
+
+
+def test_a3c_refuses_a_gpu():
+    with fake_gpu(), pytest.raises(UsageError, match="a3c is CPU-only"):
+        rlcourse.start("a3c", device="cuda")
+
+
+@pytest.mark.parametrize("device", ["cuda", "mps"])
+def test_a_missing_device_is_refused_unless_a_saved_run_names_it(device, monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.mps, "is_available", lambda: False)
+    with pytest.raises(UsageError, match=f"device={device}, but .* set device=auto"):
+        rlcourse.start("ppo", device=device)
+    assert "PyTorch finds none" in str(rlcourse.start("ppo", choosing).placement)
+    rlcourse.start("ppo", out=tmp_path, device="cpu", **SMALL)
+    path = tmp_path / "settings.json"
+    path.write_text(path.read_text().replace('"cpu"', f'"{device}"'))
+    assert rlcourse.load(tmp_path).device.type == "cpu"
+    assert main(["resume", str(tmp_path), "--set", f"device={device}"]) == 2
+    assert main(["resume", str(tmp_path), "--set", "device=cpu"]) == 0
