@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from gymnasium import Space
@@ -17,6 +18,12 @@ from rlcourse.distributions import (
     SquashedGaussian,
 )
 from rlcourse.envs.spaces import ActionCodec, Image, ObservationCodec
+
+
+def _linear(layer: nn.Module, features: Tensor) -> Tensor:
+    """`layer(features)`. At our sizes a module's call and look-ups cost as much as the product."""
+    own: Any = layer._parameters
+    return functional.linear(features, own["weight"], own["bias"])
 
 
 def _hidden_layer(inputs: int, outputs: int) -> nn.Linear:
@@ -63,7 +70,7 @@ class _Encoder(nn.Module):
     def __init__(self, observation_space: Space, config: BaseConfig) -> None:
         super().__init__()
         codec = ObservationCodec(observation_space)
-        self._activation = torch.tanh if config.activation == "tanh" else torch.relu
+        self._activation = torch.tanh_ if config.activation == "tanh" else torch.relu_
         self._widths = [math.prod(image.shape) for image in codec.images]
         self._widths.append(codec.size - sum(self._widths))
         convolutions = [_Convolutions(image) for image in codec.images]
@@ -94,7 +101,7 @@ class Trunk(_Encoder):
     def forward(self, observations: Tensor) -> Tensor:
         features = self._encode(observations)
         for layer in self._layers:
-            features = self._activation(functional.linear(features, layer.weight, layer.bias))
+            features = self._activation(_linear(layer, features))
         return features
 
 
@@ -171,7 +178,8 @@ class _StackedLinear(nn.Module):
         self.bias = nn.Parameter(torch.stack([layer.bias.detach()[None] for layer in layers]))
 
     def forward(self, features: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, features, self.weight)
+        own: Any = self._parameters
+        return torch.baddbmm(own["bias"], features, own["weight"])
 
 
 class Critics(_Encoder):
@@ -193,7 +201,8 @@ class Critics(_Encoder):
         super().__init__(observation_space, config)
         self._count, self._outputs = count, outputs
         networks = [_hidden_layers(self._encoded_size + action_size, config) for _ in range(count)]
-        self.layers = nn.ModuleList(map(_StackedLinear, zip(*networks, strict=True)))
+        self._layers = list(map(_StackedLinear, zip(*networks, strict=True)))
+        self.layers = nn.ModuleList(self._layers)
         self.head = _StackedLinear([_output_layer(config.hidden_size, outputs or 1)] * count)
 
     def forward(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
@@ -201,7 +210,7 @@ class Critics(_Encoder):
         if actions is not None:
             features = torch.cat([features, actions], -1)
         features = features.expand(self._count, -1, -1)
-        for layer in self.layers:
-            features = self._activation(layer(features))
+        for layer in self._layers:
+            features = self._activation(layer.forward(features))
         values = self.head(features)
         return values if self._outputs else values.squeeze(-1)

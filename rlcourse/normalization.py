@@ -48,7 +48,7 @@ class ObservationNormalizer(nn.Module):
             return observations
         others = observations.shape[-1] - self.size
         numbers = observations[..., others:] if others else observations
-        numbers = ((numbers - shift) * self._scale).clamp(-_LIMIT, _LIMIT)
+        numbers = (numbers - shift).mul_(self._scale).clamp_(-_LIMIT, _LIMIT)
         return torch.cat([observations[..., :others], numbers], -1) if others else numbers
 
     def update(self, observations: Tensor) -> None:
@@ -57,10 +57,9 @@ class ObservationNormalizer(nn.Module):
             return
         rows = observations[..., -self.size :].reshape(-1, self.size).cpu().double()
         variance, mean = torch.var_mean(rows, 0, correction=0)
-        self.count += len(rows)
-        share = len(rows) / self.count
+        share = len(rows) / self.count.add_(len(rows))
         gap = mean - self.mean
-        self.mean += share * gap
+        self.mean.add_(share * gap)
         self.variance.copy_((1 - share) * (self.variance + share * gap.square()) + share * variance)
         self._refresh()
 
@@ -119,5 +118,5 @@ class RewardScaler(nn.Module):
         for t in range(len(rewards)):
             sums[t] = gamma * self._sums + rewards[t]
             self._sums = sums[t] * goes_on[t]
-        self.count += sums.size
-        self.mean_square += (np.square(sums).mean() - self.mean_square) * sums.size / self.count
+        change = (np.square(sums).mean() - float(self.mean_square)) * sums.size
+        self.mean_square.add_(change / float(self.count.add_(sums.size)))

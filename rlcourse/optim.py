@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
+from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
 from rlcourse.errors import NonFiniteError
 
@@ -32,25 +32,24 @@ class Adam(nn.Module):
         if the loss or its gradient is not finite.
         """
         gradients, norm = self.gradients(loss, max_grad_norm)
-        slots = self.slots()
-        parameters, means, squares, steps = map(
-            list, zip(*(slots[i] for i in gradients), strict=True)
-        )
+        state: list[Any] = list(self._buffers.values())
+        means, squares, steps = ([state[3 * i + part] for i in gradients] for part in range(3))
+        # The kernels behind `torch.optim.Adam(fused=True)`. Its wrapper takes longer than they do.
+        torch._foreach_add_(steps, 1)
         with torch.no_grad():
-            adam(
-                parameters,
+            torch._fused_adam_(
+                [self._trained[i] for i in gradients],
                 list(gradients.values()),
                 means,
                 squares,
                 [],
                 steps,
-                fused=True,
-                amsgrad=False,
+                lr=learning_rate,
                 beta1=0.9,
                 beta2=0.999,
-                lr=learning_rate,
                 weight_decay=0.0,
                 eps=1e-8,
+                amsgrad=False,
                 maximize=False,
             )
         return norm
@@ -60,15 +59,15 @@ class Adam(nn.Module):
         if not math.isfinite(loss.item()):
             raise NonFiniteError(_diverged(f"The loss is {loss.item()}"))
         found = torch.autograd.grad(loss, self._trained, allow_unused=True)
-        used = [index for index, gradient in enumerate(found) if gradient is not None]
-        flat = torch.cat([found[index].reshape(-1) for index in used])
-        norm = float(flat.norm())
+        used = {i: found[i].contiguous() for i in range(len(found)) if found[i] is not None}
+        flat = _flatten_dense_tensors(list(used.values()))
+        norm = float(torch.linalg.vector_norm(flat))
         if not math.isfinite(norm):
             raise NonFiniteError(_diverged(f"The gradient of the loss has norm {norm}"))
         if 0 < max_grad_norm < norm:
-            flat *= max_grad_norm / norm
-        pieces = flat.split([found[index].numel() for index in used])
-        return {i: piece.view_as(found[i]) for i, piece in zip(used, pieces, strict=True)}, norm
+            pieces = _unflatten_dense_tensors(flat * (max_grad_norm / norm), list(used.values()))
+            used = dict(zip(used, pieces, strict=True))
+        return used, norm
 
     def slots(self) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:
         """Each parameter, the running means of its gradient and of its square, and its steps."""
@@ -91,4 +90,12 @@ def decayed(start: float, floor: float, progress: float) -> float:
 @torch.no_grad()
 def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
     """Move each parameter of `target` the fraction `tau` of the way to `source`."""
-    torch._foreach_lerp_(list(target.parameters()), list(source.parameters()), tau)
+    torch._foreach_lerp_(_parameters(target), _parameters(source), tau)
+
+
+def _parameters(module: nn.Module) -> list[Tensor]:
+    """`module.parameters()` spends most of its time on names, which we do not need."""
+    found: list[Any] = [*module._parameters.values()]
+    for child in module._modules.values():
+        found += _parameters(child) if child is not None else []
+    return list({id(tensor): tensor for tensor in found if tensor is not None}.values())

@@ -91,7 +91,7 @@ class _FakeTensors(TorchFunctionMode):
         gpu = any(map(on_gpu, tensors))
         if gpu and name in ("device", "is_cpu"):
             return CUDA if name == "device" else False
-        if gpu and name in ("numpy", "__array__", "__reduce_ex__"):
+        if gpu and not keywords.get("force") and name in ("numpy", "__array__", "__reduce_ex__"):
             raise Misplaced(f"{name} of a tensor on the GPU")
         asked = keywords.get("device") is not None
         if asked:

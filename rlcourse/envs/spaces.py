@@ -165,9 +165,13 @@ class ObservationCodec:
         self.dtype = np.uint8 if all(part.is_bytes for part in parts) else np.float32
         if not self.size:
             raise UsageError(f"The observation space {space} is empty: give the agent an input.")
+        self._vector = space.shape if isinstance(space, spaces.Box) and not self.images else None
 
     def encode(self, observation: Any) -> np.ndarray:
         """One observation as a new row [D]."""
+        is_array = type(observation) is np.ndarray
+        if is_array and observation.shape == self._vector and observation.dtype.kind == "f":
+            return observation.astype(np.float32).ravel()  # the usual case, several times as fast
         row = np.empty(self.size, self.dtype)
         start = 0
         for part in self._parts:

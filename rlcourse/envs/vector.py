@@ -94,8 +94,8 @@ class Envs:
 
     def step(self, actions: Tensor) -> Step:
         """Apply the policy's actions. Continuous ones are clipped to -1 to 1 and then scaled."""
-        drawn = actions.detach().cpu().numpy()
-        if self._actions.continuous and not np.isfinite(drawn).all():
+        drawn = actions.numpy(force=True)
+        if self._actions.continuous and not _finite(drawn):
             raise NonFiniteError(
                 "The policy's action is not finite: its weights have diverged. Lower learning_rate."
             )
@@ -116,7 +116,7 @@ class Envs:
             truncated = truncated | (self._lengths == self._cut_at)
             self._cut_at[terminated | truncated] = 0
             self._cut_at = self._cut_at if self._cut_at.any() else None
-        ended = np.flatnonzero(terminated | truncated)
+        ended = (terminated | truncated).nonzero()[0]
         self.observations = next_observations = self._tensor(successors)
         if len(ended):
             self._finish(ended, logged=ended[whole[ended]])
@@ -176,8 +176,12 @@ class Envs:
         self._running[rows] = not self._once
 
 
+def _finite(values: np.ndarray) -> bool:
+    return np.count_nonzero(np.isfinite(values)) == values.size  # half the time of `all`
+
+
 def _require_finite(values: np.ndarray, what: str) -> None:
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
+    if values.dtype.kind == "f" and not _finite(values):
         found = "NaN" if np.isnan(values).any() else "infinite"
         raise NonFiniteError(
             f"The task returned {what} that is {found}, so the run stopped before learning from "
