@@ -2,6 +2,8 @@
 
 from rlcourse import returns
 from rlcourse.api import load, resume, start, train
+from rlcourse.clinic.probing import probe
+from rlcourse.envs.checking import check_task
 from rlcourse.errors import NonFiniteError, UsageError, WorkerError
 from rlcourse.runs.recording import record
 from rlcourse.runs.run import Run
@@ -12,7 +14,9 @@ __all__ = [
     "Run",
     "UsageError",
     "WorkerError",
+    "check_task",
     "load",
+    "probe",
     "record",
     "resume",
     "returns",

@@ -44,10 +44,10 @@ def jupyterlab(notebooks, scratch):
     quiet = scratch / private[0] / "lab/user-settings/@jupyterlab/apputils-extension"
     quiet.mkdir(parents=True)
     (quiet / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
-    log = scratch / "lab.log"
+    log, folder = scratch / "lab.log", [str(notebooks)] if notebooks else []
     with log.open("w") as file:
         server = subprocess.Popen(
-            [sys.executable, "-m", "rlcourse", "lab", str(notebooks), "--", *options],
+            [sys.executable, "-m", "rlcourse", "lab", *folder, "--", *options],
             env=os.environ | {name: str(scratch / name) for name in private},
             stdout=file,
             stderr=file,

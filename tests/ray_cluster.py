@@ -14,6 +14,7 @@ import pytest
 
 import rlcourse
 from rlcourse import UsageError, WorkerError
+from rlcourse.lessons import a2c
 
 HEAD = "127.0.0.1:6379"
 SMALL = {"backend": "ray", "total_steps": 10**9, "hidden_size": 8}
@@ -103,6 +104,21 @@ def on_two_nodes(folder):
     assert not ray.is_initialized()
     wait_until(lambda: not running("ray::RemoteWorker"))
     assert len(running("raylet")) == 2
+    sweep_on_two_nodes(folder / "sweep")
+
+
+def sweep_on_two_nodes(folder):
+    def train(agent, envs, config):
+        if config.gamma == 0.1:
+            os._exit(1)
+        yield from a2c.train(agent, envs, config)
+
+    given = {"vary": {"gamma": [0.1, 0.9]}, "seeds": 2, "total_steps": 600, "out": folder}
+    result = rlcourse.sweep((a2c.Config, a2c.Agent, train), on="ray", ray_address=HEAD, **given)
+    assert ["was lost" in text for text in result.failures.values()] == [True, True]
+    here = rlcourse.train("a2c", seed=1, gamma=0.9, total_steps=600)
+    assert result.scores["a2c gamma=0.9"][1] == here.evaluate().mean
+    wait_until(lambda: not running("ray::Trainer"))
 
 
 def local(folder):

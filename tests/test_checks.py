@@ -7,12 +7,12 @@ import torch
 from torch.nn import functional
 
 import rlcourse
-from rlcourse.catalog import LESSONS
+from rlcourse.catalog import NOTEBOOKS
 from rlcourse.checks import Checker, CheckFailed
 
 EXERCISES = {
     (lesson, name): exercise
-    for lesson in LESSONS
+    for lesson in NOTEBOOKS
     for name, exercise in import_module(f"rlcourse.checks.{lesson}").EXERCISES.items()
 }
 

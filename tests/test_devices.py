@@ -1,5 +1,8 @@
 """Every test that takes `gpu` runs on a fake GPU, and again on each real one that is present."""
 
+from functools import partialmethod
+from importlib import import_module
+
 import gymnasium
 import numpy as np
 import pytest
@@ -10,11 +13,13 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import rlcourse
 from rlcourse import UsageError
 from rlcourse.catalog import LESSONS
+from rlcourse.classroom.grading import code_cells
 from rlcourse.cli import main
 from rlcourse.display import replay
 from rlcourse.lessons import a2c, impala, ppo
 from tests.fake_gpu import Misplaced, SameDraws, fake_gpu
 from tests.tasks import IMITATORS, SMALL, same_state, small, task_for, weights
+from tools.sync import ROOT
 
 
 @pytest.fixture(params=["fake", "cuda", "mps"])
@@ -229,3 +234,28 @@ def test_a_missing_device_is_refused_unless_a_saved_run_names_it(device, monkeyp
     assert rlcourse.load(tmp_path).device.type == "cpu"
     assert main(["resume", str(tmp_path), "--set", f"device={device}"]) == 2
     assert main(["resume", str(tmp_path), "--set", "device=cpu"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("lesson", "extra"), [("ppo", "minatar"), ("sac", "mujoco"), ("impala", "ale_py")]
+)
+def test_the_larger_run_of_a_lesson_starts_on_the_gpu(gpu, lesson, extra, tmp_path, monkeypatch):
+    pytest.importorskip(extra)
+    (path,) = ROOT.glob(f"notebooks/[0-9][0-9]_{lesson}.ipynb")
+    (cell,) = (cell for cell in code_cells(path) if cell.startswith("wanted = False"))
+    names = vars(import_module(f"rlcourse.lessons.{lesson}")) | {"rlcourse": rlcourse}
+
+    def one_update(*arguments, **settings):
+        run = rlcourse.start(*arguments, **settings)
+        run.configure(
+            **{"impala": {"backend": "inline"}, "sac": {"warmup_steps": 0}}.get(lesson, {})
+        )
+        next(iter(run))
+        return run
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(rlcourse, "train", one_update)
+    monkeypatch.setattr(rlcourse.Run, "evaluate", partialmethod(rlcourse.Run.evaluate, max_steps=2))
+    exec(cell.replace("False", "True", 1), names)
+    assert names["large"].device.type == gpu
+    assert rlcourse.load(names["large"].folder, device="cpu").step > 0

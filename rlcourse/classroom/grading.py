@@ -57,13 +57,13 @@ def submissions(places: Sequence[str]) -> list[Path]:
 
 
 def grade(file: Path, seconds: float, lesson: str | None = None) -> Grade:
-    """`seconds` limits the whole notebook. Exercises passed before a hang or a crash count."""
+    """`seconds` limits the whole notebook. Exercises passed before a hang count."""
     try:
-        cells = _code_cells(file)
+        cells = code_cells(file)
     except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         return Grade(file, error=f"Not a readable notebook ({type(error).__name__}: {error}).")
     statements, broken = slicing.parse(cells)
-    lesson = lesson or _lesson_of(cells)
+    lesson = lesson or lesson_of(cells)
     if lesson is None:
         return Grade(file, error="It has none of the course's exercises.")
     result = Grade(file, lesson)
@@ -78,7 +78,7 @@ def grade(file: Path, seconds: float, lesson: str | None = None) -> Grade:
     return result
 
 
-def _code_cells(file: Path) -> list[str]:
+def code_cells(file: Path) -> list[str]:
     cells = json.loads(file.read_bytes())["cells"]  # as bytes, so a byte-order mark is understood
     return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
 
@@ -87,7 +87,7 @@ def _functions(source: str) -> list[str]:
     return re.findall(r"^def (\w+)", source, re.MULTILINE)
 
 
-def _lesson_of(cells: list[str]) -> str | None:
+def lesson_of(cells: list[str]) -> str | None:
     """By its exercises, since files get renamed and metadata gets lost."""
     names = {name for source in cells for name in _functions(source)}
     counts = {lesson: len(names & exercises_of(lesson).keys()) for lesson in NOTEBOOKS}
@@ -99,26 +99,30 @@ def _short(problem: str) -> str:
 
 
 def _mark(lesson: str, plan: dict[str, list[str]], seconds: float) -> dict[str, str | None]:
-    if not plan:
-        return {}
-    marked: dict[str, str | None] = dict.fromkeys(plan, "Not reached, after the problem before.")
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, _kernel(folder) as run:
-        prelude = f"import sys; sys.path[:0] = {[p for p in sys.path if p]!r}\n"
-        if fate := run(prelude + "from rlcourse.classroom.marking import mark", _SECONDS_TO_START):
-            raise UsageError(f"The kernel for grading does not start. {fate}")
-        deadline = time.monotonic() + seconds
-        for name, code in plan.items():
-            out = Path(folder, f"{name}.json")
-            call = f"mark({lesson!r}, {name!r}, {code!r}, {str(out)!r})"
-            if fate := run(call, deadline - time.monotonic()):
-                marked[name] = fate
-                break
-            try:
-                verdict = json.loads(out.read_bytes())
-                marked[name] = None if verdict is None else str(verdict)
-            except (OSError, ValueError):
-                marked[name] = "It kept the check from running."
+    """After a crash, the remaining exercises get a new kernel and the time that is left."""
+    marked: dict[str, str | None] = dict.fromkeys(plan, "Not reached within the time limit.")
+    waiting = list(plan)
+    while waiting and seconds > 0:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home, _kernel(home) as run:
+            fate = None
+            while waiting and seconds > 0 and not fate:
+                name, out, began = (
+                    waiting.pop(0),
+                    Path(home, f"{len(waiting)}.json"),
+                    time.monotonic(),
+                )
+                fate = run(f"mark({lesson!r}, {name!r}, {plan[name]!r}, {str(out)!r})", seconds)
+                marked[name] = fate or _verdict(out)
+                seconds -= time.monotonic() - began
     return marked
+
+
+def _verdict(path: Path) -> str | None:
+    try:
+        verdict = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return "It kept the check from running."
+    return None if verdict is None else str(verdict)
 
 
 @contextmanager
@@ -126,6 +130,8 @@ def _kernel(folder: str) -> Iterator[Callable[[str, float], str | None]]:
     """A function that runs code in a fresh kernel of this very Python, and says what stopped it."""
     native = KernelSpecManager(kernel_dirs=[])
     manager = KernelManager(kernel_name="python3", kernel_spec_manager=native)
+    if sys.platform == "linux":  # so that it opens no port
+        manager.transport, manager.ip = "ipc", str(Path(folder, "kernel"))
     quiet: Any = subprocess.DEVNULL
     manager.start_kernel(cwd=folder, stdin=quiet, stdout=quiet, stderr=quiet)
     client = manager.client()
@@ -144,6 +150,9 @@ def _kernel(folder: str) -> Iterator[Callable[[str, float], str | None]]:
         return "It crashed the kernel."
 
     try:
+        prelude = f"import sys; sys.path[:0] = {[place for place in sys.path if place]!r}\n"
+        if fate := run(prelude + "from rlcourse.classroom.marking import mark", _SECONDS_TO_START):
+            raise UsageError(f"The kernel for grading does not start. {fate}")
         yield run
     finally:
         client.stop_channels()

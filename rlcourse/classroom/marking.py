@@ -24,13 +24,13 @@ def mark(lesson: str, name: str, statements: list[str], out: str) -> None:
     torch.set_num_threads(1)
     with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
         try:
-            problem = _problem(lesson, name, statements)
+            problem = problem_with(lesson, name, statements)
         except BaseException as error:
             problem = f"It raised {type(error).__name__}: {error}"
     Path(out).write_text(json.dumps(problem), encoding="utf-8")
 
 
-def _problem(lesson: str, name: str, statements: list[str]) -> str | None:
+def problem_with(lesson: str, name: str, statements: list[str]) -> str | None:
     exercise, reference = exercises_of(lesson)[name], Checker(lesson).reference(name)
     namespace: dict[str, Any] = {"__name__": "__main__"}
     failures = []

@@ -12,14 +12,11 @@ import ipywidgets
 from rlcourse.errors import CourseError
 
 
-def bundle(widget: ipywidgets.Widget, png: bytes, text: str) -> dict[str, Any]:
+def bundle(widget: ipywidgets.Widget, png: bytes | None, text: str) -> dict[str, Any]:
     """One output that is a live widget with a kernel, and a picture without."""
     view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
-    return {
-        "application/vnd.jupyter.widget-view+json": view,
-        "image/png": base64.b64encode(png).decode(),
-        "text/plain": text,
-    }
+    still = {} if png is None else {"image/png": base64.b64encode(png).decode()}
+    return {"application/vnd.jupyter.widget-view+json": view, **still, "text/plain": text}
 
 
 def picture(png: bytes = b"") -> ipywidgets.Image:

@@ -72,6 +72,10 @@ class _Part:
         self.image = _as_image(space)
         self.is_number = isinstance(space, spaces.Box) and not self.image
         self.is_bytes = self.image is not None and space.dtype in (np.uint8, np.bool_)
+        self._name = "observation" + "".join(f"[{key!r}]" for key in path)
+        self._options = range(0)
+        if isinstance(space, spaces.Discrete):
+            self._options = range(space.start, space.start + space.n)
         self.choices = None
         self.size = math.prod(self.shape)
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -80,15 +84,22 @@ class _Part:
             self.size = int(self.choices.sum())
 
     def write(self, observation: Any, row: np.ndarray) -> None:
-        name = "observation" + "".join(f"[{key!r}]" for key in self.path)
         try:
             value = np.asarray(part_at(observation, self.path))
         except (LookupError, TypeError, ValueError) as error:
             raise UsageError(
-                f"Cannot read {name} as its space describes it. (Remember that reset() returns the "
-                f"pair observation, info.) {error!r}"
+                f"Cannot read {self._name} as its space describes it. (Remember that reset() "
+                f"returns the pair observation, info.) {error!r}"
             ) from None
-        self.write_all(f"The {name}", value[None], row[None])
+        if value.shape == self.shape:  # the usual cases, several times as fast
+            if self.is_number and value.dtype.kind == "f":
+                row[:] = value.ravel()
+                return
+            if self._options and value.dtype.kind == "i" and int(value) in self._options:
+                row[:] = 0
+                row[int(value) - self._options.start] = 1
+                return
+        self.write_all(f"The {self._name}", value[None], row[None])
 
     def write_all(self, name: str, values: np.ndarray, rows: np.ndarray) -> None:
         """`values` holds this part of M observations, and `rows` is [M, size]."""

@@ -11,6 +11,8 @@ from rlcourse.envs.arcade import register_family
 from rlcourse.errors import UsageError, unknown
 
 EnvSource = str | Callable[..., gymnasium.Env]
+_PACKAGES = dict.fromkeys(["mujoco", "imageio"], '"gymnasium[mujoco]"')
+_PACKAGES |= {"box2d is not": "box2d", "pygame": "pygame-ce"}
 
 
 def make_env(source: EnvSource, *, render: bool = False) -> gymnasium.Env:
@@ -26,6 +28,13 @@ def make_env(source: EnvSource, *, render: bool = False) -> gymnasium.Env:
             f"environment each time it is called, not {source!r}."
         )
     if not isinstance(env, gymnasium.Env):
+        if hasattr(env, "step") and hasattr(env, "reset") and not hasattr(env, "num_envs"):
+            raise UsageError(
+                f"{type(env).__name__} is not a gymnasium.Env. If it is for the old gym: import "
+                "gymnasium instead, for its spaces too; let reset(self, *, seed=None, "
+                "options=None) return (observation, info); and let step return (observation, "
+                "reward, terminated, truncated, info)."
+            )
         raise UsageError(
             f"env() must return one gymnasium.Env, not a {type(env).__name__}. The course makes "
             "the copies itself: see num_envs."
@@ -68,6 +77,16 @@ def _from_id(name: str, **options: Any) -> gymnasium.Env:
         # Our own checks of spaces and steps say more than Gymnasium's assertions do.
         return gymnasium.make(bare, disable_env_checker=True, **options)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        raise UsageError(f"The task {name!r} needs a module that is missing: {error}") from None
+        raise UsageError(
+            f"The task {name!r} needs a module that is missing: {_missing(error)}"
+        ) from None
     except (gymnasium.error.Error, TypeError) as error:
         raise UsageError(f"Gymnasium cannot make {name!r}: {error}") from None
+
+
+def _missing(error: Exception) -> str:
+    """Gymnasium's own advice would have Box2D compiled, and replace Colab's pygame."""
+    for name, packages in _PACKAGES.items():
+        if name in str(error).lower():
+            return f"{name.split()[0]}. Install it with: pip install {packages}"
+    return str(error)

@@ -48,19 +48,18 @@ class Sweep:
         _, trial = max(self._finished[label], key=lambda pair: pair[0])
         return load(trial.folder, env=trial.env, lesson=trial.lesson)
 
-    def plot(self) -> Any:
+    def plot(self, *others: "Sweep") -> Any:
         """Each variant's interquartile mean with its interval, during training and at the end."""
         from rlcourse.display.comparison import plot_sweep  # plotting is slow to import
 
-        self._require_a_score()
-        return plot_sweep(
-            {
-                label: Outcome([storage.read_history(t.folder) for _, t in runs], scores)
-                for label, scores in self.scores.items()
-                if (runs := self._finished[label])
-            },
-            counts=self._outcomes[0][0].config.counts,
-        )
+        outcomes: dict[str, Outcome] = {}
+        for one in (self, *others):
+            one._require_a_score()
+            for label, scores in one.scores.items():
+                histories = [storage.read_history(t.folder) for _, t in one._finished[label]]
+                name = f"{label} ({one.folder.name})" if label in outcomes else label
+                outcomes[name] = Outcome(histories, scores)
+        return plot_sweep(outcomes, self._outcomes[0][0].config.counts)
 
     def save(self) -> None:
         """Write results.csv, results.png, and an error.txt for each run that failed."""

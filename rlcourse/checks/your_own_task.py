@@ -1,0 +1,101 @@
+"""The exercises of lesson 12, and the mistakes that people make in them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, tensor
+
+from rlcourse import statistics
+from rlcourse.checks.exercise import Exercise, numbers
+
+
+def _trimmed(scores: Tensor, low: int, high: int) -> Tensor:
+    return scores[..., low : scores.shape[-1] - high].mean(-1)
+
+
+def _quarter(scores: Tensor) -> int:
+    return scores.shape[-1] // 4
+
+
+def _percentiles(values: Tensor, *levels: float) -> Tensor:
+    return torch.as_tensor(np.percentile(values.numpy(), levels))
+
+
+def row_means(scores: Tensor) -> Tensor:
+    return scores.mean(-1)
+
+
+def row_maxima(scores: Tensor) -> Tensor:
+    return scores.amax(-1)
+
+
+def _draws(seeds: int) -> Tensor:
+    return torch.randint(seeds, (200, seeds), generator=torch.Generator().manual_seed(0))
+
+
+def _improvement(first: Tensor, second: Tensor) -> Tensor:
+    return torch.as_tensor(statistics.probability_of_improvement(first.numpy(), second.numpy()))
+
+
+def _share(first: Tensor, second: Tensor, wins: Any) -> Tensor:
+    return wins(first[..., :, None], second[..., None, :]).float().mean((-2, -1))
+
+
+EXERCISES = {
+    "interquartile_mean": Exercise(
+        lambda scores: torch.as_tensor(statistics.interquartile_mean(scores.numpy())),
+        [
+            {"scores": tensor([9.0, -100.0, 1.0, 2.0, 3.0, 50.0, 6.0, 0.0])},
+            {"scores": tensor([1.0, 8.0, 3.0])},
+            {"scores": numbers(3, 10, seed=0)},
+        ],
+        {
+            "This is the plain mean. Drop a quarter at each end first.": lambda s: s.mean(-1),
+            "This is the median. Average all of the middle half.": lambda s: s.quantile(0.5, -1),
+            "The scores are not sorted, so this drops the first and last seeds.": (
+                lambda s: _trimmed(s, _quarter(s), _quarter(s))
+            ),
+            "This drops only the lowest scores, which flatters the method.": (
+                lambda s: _trimmed(s.sort().values, _quarter(s), 0)
+            ),
+            "With fewer than four scores the slice is empty. End it at n - n // 4.": (
+                lambda s: s.sort().values[..., _quarter(s) : -_quarter(s)].mean(-1)
+            ),
+        },
+    ),
+    "bootstrap_interval": Exercise(
+        lambda scores, draws, statistic: _percentiles(statistic(scores[draws]), 2.5, 97.5),
+        [
+            {"scores": numbers(8, seed=0), "draws": _draws(8), "statistic": row_means},
+            {"scores": numbers(12, seed=1), "draws": _draws(12), "statistic": row_maxima},
+        ],
+        {
+            "These levels leave 90% between them. Put 2.5% beyond each end.": (
+                lambda s, d, f: _percentiles(f(s[d]), 5, 95)
+            ),
+            "This is the spread of single scores. We want that of the statistic.": (
+                lambda s, d, f: _percentiles(s[d], 2.5, 97.5)
+            ),
+            "This is the spread of the scores. Resample them, and apply the statistic.": (
+                lambda s, d, f: _percentiles(s, 2.5, 97.5)
+            ),
+            "This always takes the mean. Use the statistic that is passed in.": (
+                lambda s, d, f: _percentiles(s[d].mean(-1), 2.5, 97.5)
+            ),
+        },
+    ),
+    "probability_of_improvement": Exercise(
+        _improvement,
+        [
+            {"first": tensor([1.0, 5.0, 500.0]), "second": tensor([2.0, 0.0, 500.0])},
+            {"first": numbers(2, 5, seed=0), "second": numbers(2, 4, seed=1)},
+        ],
+        {
+            "A tie counts as a loss here. It is half a win.": lambda x, y: _share(x, y, torch.gt),
+            "A tie counts as a win here. It is half of one.": lambda x, y: _share(x, y, torch.ge),
+            "This is the chance that the second beats the first.": lambda x, y: _improvement(y, x),
+        },
+        shape_hint="Compare every score with every other. The two may have different numbers.",
+    ),
+}

@@ -1,0 +1,1 @@
+"""Finding bugs: probes with known answers, and agents with planted faults to practise on."""

@@ -1,0 +1,50 @@
+"""The planted bugs of lesson 11, exactly as it shows them. Reading this file spoils the lesson."""
+
+import torch
+from torch import Tensor
+
+
+def scaled_rewards(rewards: Tensor, spread: float) -> Tensor:
+    """Rewards [T, N], brought to a size that suits the critic."""
+    return (rewards - rewards.mean()) / spread
+
+
+def squared_error(outputs: Tensor, targets: Tensor) -> Tensor:
+    """Half the mean squared error, from the critic's last layer [B, 1] and the targets [B]."""
+    return 0.5 * (outputs - targets).square().mean()
+
+
+def what_follows(next_values: Tensor, terminated: Tensor, truncated: Tensor) -> Tensor:
+    """The value to bootstrap from after each step. All tensors are [T, N]."""
+    done = terminated | truncated
+    return next_values * ~done
+
+
+def scheduled_rate(start: float, progress: Tensor) -> Tensor:
+    """The learning rate, falling to 0 as `progress` = step / total_steps reaches 1."""
+    return start * (1 - progress)
+
+
+def critic_targets(advantages: Tensor, old_values: Tensor, values: Tensor) -> Tensor:
+    """A minibatch's targets [B]. `old_values` are from before the update, `values` from now."""
+    return advantages + values.detach()
+
+
+def running_returns(totals: Tensor, rewards: Tensor, restarted: Tensor) -> Tensor:
+    """Each copy's return so far [N]. `restarted` marks those whose episode began with this step."""
+    return totals + rewards
+
+
+def in_task_units(actions: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """The policy's actions [..., A], from -1 to 1, in the task's range [A]."""
+    return torch.clamp(actions * high, low, high)
+
+
+def policy_entropy(log_probs: Tensor) -> Tensor:
+    """An estimate of the entropy, from the log-densities [B] of actions that the policy drew."""
+    return -(log_probs.exp() * log_probs).mean()
+
+
+def action_log_prob(raw: Tensor, raw_log_probs: Tensor) -> Tensor:
+    """log pi(tanh(u)) [B], from u as `raw` [B, A] and the Gaussian's log-density of u [B]."""
+    return raw_log_probs

@@ -1,0 +1,130 @@
+"""Playing a new task at random, to find its slips before an agent does."""
+
+from contextlib import closing
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlcourse.config import Setting
+from rlcourse.envs.copies import Copies, checked_reset, checked_step
+from rlcourse.envs.spaces import ObservationCodec, leaves, part_at
+from rlcourse.envs.tasks import EnvSource, make_env
+
+_REPEATED = 200  # steps that are played again, to see if they come out the same
+
+
+@dataclass(frozen=True, repr=False)
+class TaskReport:
+    summary: str
+    problems: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        found = [f"Problem: {problem}" for problem in self.problems] or ["No problems found."]
+        return "\n".join([self.summary, *found])
+
+
+@dataclass(frozen=True)
+class _Played:
+    observations: list[Any]  # the successor of each step
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+
+
+def check_task(env: EnvSource, *, steps: int = 5000) -> TaskReport:
+    """What training would refuse raises UsageError. What it would let pass is in `problems`."""
+    steps = Setting(low=1, high=10**7, kind=int).parse("steps", steps)
+    with closing(Copies([make_env(env), make_env(env)], [0, 1])) as copies:
+        task, other = copies.envs
+        codec = ObservationCodec(task.observation_space)
+        played = _play(task, steps, codec)
+        again, beside = (_play(task, min(steps, _REPEATED), codec, x) for x in (None, other))
+        problems = _outside(task.observation_space, played.observations)
+    rows = np.array([codec.encode(seen) for seen in played.observations])
+    if not (np.isfinite(rows).all() and np.isfinite(played.rewards).all()):
+        problems.append("An observation or a reward is NaN or infinite. Training would stop there.")
+    elif not _same(again, played, codec):
+        problems.append(
+            "The same seed and actions gave another episode. Call super().reset(seed=seed), draw "
+            "only from self.np_random, and let reset restore all of the state."
+        )
+    elif not _same(beside, played, codec):
+        problems.append("Two copies share their state. Keep it in self, and make it in reset.")
+    ends = np.flatnonzero(played.terminated | played.truncated)
+    if not len(ends):
+        problems.append(
+            f"No episode ended in {steps:,} steps, so there may be no return to plot. If none is "
+            "meant to, wrap the task in gymnasium.wrappers.TimeLimit."
+        )
+    lengths = np.diff(ends, prepend=-1)
+    if len(ends) > 2 and played.terminated[ends].all() and lengths.min() == lengths.max() > 2:
+        problems.append(
+            f"Every episode terminated after {lengths[0]} steps. If that is a time limit, report "
+            "it as truncated. If it is a real deadline, the observation must show the time."
+        )
+    if np.ptp(played.rewards) == 0 and not (played.rewards[0] and played.terminated.any()):
+        problems.append(
+            f"Every reward was {played.rewards[0]:g}, so random play finds nothing to learn from."
+        )
+    return TaskReport(_summary(played, ends), tuple(problems))
+
+
+def _play(
+    task: gymnasium.Env[Any, Any], steps: int, codec: ObservationCodec, other: Any = None
+) -> _Played:
+    """`other` is a second copy, which is played in between and should make no difference."""
+    actions = deepcopy(task.action_space)
+    actions.seed(0)
+    codec.encode(checked_reset(task, 0))
+    rows, over = [], True
+    for _ in range(steps):
+        action = actions.sample()
+        action = int(action) if isinstance(actions, gymnasium.spaces.Discrete) else action
+        if other is not None:
+            if over:
+                checked_reset(other, 1)
+            over = any(checked_step(other, deepcopy(action))[2:])
+        seen, *rest = checked_step(task, action)
+        codec.encode(seen)  # says what is wrong with it, if anything is
+        rows.append((deepcopy(seen), *rest))
+        if any(rest[1:]):
+            checked_reset(task, None)
+    observations, *columns = zip(*rows, strict=True)
+    return _Played(list(observations), *map(np.array, columns))
+
+
+def _same(short: _Played, long: _Played, codec: ObservationCodec) -> bool:
+    pairs = zip(short.observations, long.observations, strict=False)
+    return np.array_equal(short.rewards, long.rewards[: len(short.rewards)]) and all(
+        np.array_equal(codec.encode(one), codec.encode(other)) for one, other in pairs
+    )
+
+
+def _outside(space: gymnasium.Space[Any], observations: list[Any]) -> list[str]:
+    problems = []
+    for place, box in leaves(space):
+        if isinstance(box, gymnasium.spaces.Box):
+            parts = [np.reshape(part_at(seen, place), box.shape) for seen in observations]
+            values = np.array(parts, box.dtype if box.low.dtype.kind == "f" else float)
+            if len(beyond := values[(values < box.low) | (values > box.high)]):
+                name = "observation" + "".join(f"[{key!r}]" for key in place)
+                problems.append(f"The {name} held {beyond[0]:g}, which is outside {box}.")
+    return problems
+
+
+def _summary(played: _Played, ends: np.ndarray) -> str:
+    rewards = played.rewards
+    text = (
+        f"{len(rewards):,} random steps gave rewards from {rewards.min():g} to {rewards.max():g}."
+    )
+    if not len(ends):
+        return text
+    terminated = int(played.terminated.sum())
+    return (
+        f"{text}\n{len(ends)} episodes ended: {terminated} terminated, {len(ends) - terminated} "
+        f"truncated. Mean length {(ends[-1] + 1) / len(ends):.4g}, "
+        f"mean return {rewards[: ends[-1] + 1].sum() / len(ends):.4g}."
+    )

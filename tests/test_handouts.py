@@ -1,0 +1,151 @@
+"""rlcourse init, from the checkout and from an installed package."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import urllib.request
+
+import nbformat
+import pytest
+
+from rlcourse.catalog import LESSONS, NOTEBOOKS
+from rlcourse.cli import main
+from tests.browser import jupyterlab
+from tests.tasks import small
+from tools.sync import ROOT
+
+TRAIN_ALL = """
+import json, sys, rlcourse.cli
+assert rlcourse.__file__.startswith(sys.argv[1]), rlcourse.__file__
+for lesson, settings in json.loads(sys.argv[2]).items():
+    words = [f"{name}={value}" for name, value in settings.items()]
+    assert rlcourse.cli.main(["train", lesson, "--out", lesson, "--set", *words]) == 0
+"""
+
+
+def cells(path):
+    return nbformat.read(path, 4).cells
+
+
+def init(folder, *options):
+    assert main(["init", str(folder), *options]) == 0
+    return sorted(folder.rglob("*.ipynb"))
+
+
+@pytest.mark.parametrize("options", [[], ["--exercises"], ["--colab"], ["--exercises", "--colab"]])
+def test_every_edition_is_whole_and_has_no_dead_links(options, tmp_path):
+    written = init(tmp_path, *options)
+    assert [path.stem[3:] for path in written if path.parent == tmp_path] == list(NOTEBOOKS)
+    for path in written:
+        nbformat.validate(notebook := nbformat.read(path, 4))
+        text = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+        for target in re.findall(r"\]\(([\w./-]+\.(?:ipynb|md))", text):
+            assert (path.parent / target).exists()
+        blank = "--exercises" in options or path.parent.name == "exercises"
+        assert any("# solution" in cell.source for cell in notebook.cells) != blank
+
+
+def test_a_learners_work_is_never_overwritten(tmp_path, capsys):
+    first, second, *_ = init(tmp_path, "--exercises")
+    first.write_text("my work")
+    second.unlink()
+    init(tmp_path, "--exercises")
+    assert (first.read_text(), second.exists()) == ("my work", True)
+    assert f"Left {len(NOTEBOOKS) - 1} as they were" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("lesson", NOTEBOOKS)
+def test_a_plain_lesson_without_the_package_says_what_to_do(lesson):
+    (path,) = ROOT.glob(f"notebooks/[0-9][0-9]_{lesson}.ipynb")
+    first = next(cell.source for cell in cells(path) if cell.cell_type == "code")
+    done = subprocess.run([sys.executable, "-I", "-S", "-c", first], capture_output=True, text=True)
+    assert "rlcourse init DIR --colab" in done.stderr
+
+
+def run_after_set_up(notebook, code, folder):
+    set_up = cells(notebook)[0]
+    assert set_up.metadata["cellView"] == "form"
+    (folder / "cells.py").write_text("\n".join([set_up.source, set_up.source, code]))
+    variables = os.environ | {"TMPDIR": str(folder), "PIP_NO_BUILD_ISOLATION": "0"}
+    subprocess.run([sys.executable, "cells.py"], cwd=folder, env=variables, check=True)
+
+
+USES_ITS_OWN_COPY = """
+import rlcourse, tempfile
+assert rlcourse.__file__.startswith(tempfile.gettempdir()), rlcourse.__file__
+rlcourse.train("bc", total_steps=25, out="run")
+"""
+
+
+def test_the_folded_cell_carries_the_package_and_its_demonstrations(tmp_path):
+    run_after_set_up(init(tmp_path / "colab", "--colab")[0], USES_ITS_OWN_COPY, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def fork(tmp_path_factory):
+    """The working tree as a git repository of its own."""
+    if not shutil.which("git"):
+        pytest.skip("git is not installed")
+    folder = tmp_path_factory.mktemp("fork")
+    for name in ("rlcourse", "notebooks"):
+        shutil.copytree(ROOT / name, folder / name)
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    author = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=0"]
+    for words in (["init", "-qb", "autumn"], ["add", "."], [*author, "commit", "-qm", "All"]):
+        subprocess.run(["git", *words], cwd=folder, check=True)
+    return folder
+
+
+def test_a_light_notebook_installs_from_the_fork(fork, tmp_path):
+    first, *_ = init(tmp_path / "light", "--repo", fork.as_uri())
+    assert first.stat().st_size < 100_000
+    assert "colab-badge" not in first.read_text(encoding="utf-8")
+    run_after_set_up(first, USES_ITS_OWN_COPY, tmp_path)
+
+
+@pytest.mark.parametrize(("ending", "branch"), [(".git", "autumn"), ("@v2", "v2")])
+def test_badges_lead_to_where_the_notebooks_will_be_pushed(fork, ending, branch):
+    first, *_ = init(fork / branch / "a b", "--repo", f"https://github.com/OWNER/NAME{ending}")
+    place = f"/github/OWNER/NAME/blob/{branch}/{branch}/a%20b/00_reinforce.ipynb)"
+    assert place in cells(first)[1].source
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("OWNER/NAME", "git address"),
+        ("", "git address"),
+        ("https://secret@github.com/OWNER/NAME", "token"),
+        ("https://github.com/OWNER/NAME/tree/main", "@BRANCH"),
+    ],
+)
+def test_a_bad_address_writes_nothing(url, cause, tmp_path, capsys):
+    assert main(["init", str(tmp_path), "--repo", url]) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(source, fork, tmp_path, monkeypatch):
+    pip, alone = [sys.executable, "-m", "pip", "-q"], ["--no-deps", "--no-build-isolation"]
+    requirement, site = f"git+{fork.as_uri()}", tmp_path / "site"
+    if source == "wheel":
+        subprocess.run([*pip, "wheel", *alone, "--wheel-dir", tmp_path, fork], check=True)
+        (requirement,) = tmp_path.glob("*.whl")
+    subprocess.run([*pip, "install", *alone, "--target", site, requirement], check=True)
+    monkeypatch.setenv("PYTHONPATH", str(site))  # which comes before the checkout
+    monkeypatch.chdir(tmp_path)
+    settings = {lesson: small(lesson) for lesson in LESSONS}
+    settings["impala"] |= {"backend": "processes", "workers": 1}
+    subprocess.run([sys.executable, "-c", TRAIN_ALL, site, json.dumps(settings)], check=True)
+    subprocess.run([site / "bin/rlcourse", "init", "mine", "--exercises"], check=True)
+    assert len(list(tmp_path.glob("mine/*.ipynb"))) == len(NOTEBOOKS)
+
+    with jupyterlab(None, tmp_path) as address:  # in a folder without notebooks, it brings them
+        listing = address.format("").replace("lab/tree/", "api/contents")
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(listing) as answer:
+            assert "00_reinforce.ipynb" in [item["name"] for item in json.load(answer)["content"]]

@@ -1,0 +1,138 @@
+import os
+import subprocess
+import sys
+import time
+
+import gymnasium
+import numpy as np
+import pandas
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import rlcourse
+from rlcourse import UsageError
+from rlcourse.cli import main
+from rlcourse.lessons import a2c
+from rlcourse.runs.storage import saved_step
+from rlcourse.statistics import bootstrap_interval, interquartile_mean, probability_of_improvement
+from tests.tasks import SMALL, Counter, same_state
+
+QUICK = SMALL | {"rollout_steps": 16, "progress": False}
+scores = st.lists(st.integers(-5, 5), min_size=1, max_size=12)
+
+
+@given(scores, scores)
+def test_the_statistics_equal_their_literal_definitions(first, second):
+    kept = sorted(first)
+    for _ in range(len(first) // 4):
+        kept = kept[1:-1]
+    assert interquartile_mean(first) == pytest.approx(sum(kept) / len(kept))
+    wins = [1 if x > y else 0.5 if x == y else 0 for x in first for y in second]
+    assert probability_of_improvement(first, second) == pytest.approx(sum(wins) / len(wins))
+
+
+def test_the_interval_of_a_large_normal_sample_is_the_textbooks():
+    sample = np.random.default_rng(0).normal(size=400)
+    expected = sample.mean() + np.array([-1.96, 1.96]) * sample.std() / 20
+    assert bootstrap_interval(lambda x: x.mean(-1), sample) == pytest.approx(expected, abs=0.01)
+
+
+def test_the_command_gives_a_table_a_csv_and_a_plot_and_skips_finished_runs(tmp_path, capsys):
+    words = f"sweep a2c ppo --env CartPole-v1 --vary gamma=0.5,9e-1 --jobs 2 --out {tmp_path}"
+    words += " --set total_steps=600 num_envs=4 hidden_size=8 rollout_steps=16 --seeds"
+    assert main([*words.split(), "2"]) == 0
+    checkpoints = {path: path.read_bytes() for path in tmp_path.rglob("checkpoint.npz")}
+    assert main([*words.split(), "3", "--on", "inline"]) == 0
+    printed = capsys.readouterr()
+    assert "Runs to train: 4. Finished before: 8." in printed.err
+    assert all(path.read_bytes() == content for path, content in checkpoints.items())
+    assert "ppo gamma=0.9  3" in printed.out
+
+    table = pandas.read_csv(tmp_path / "results.csv")
+    assert table.groupby(["lesson", "gamma"])["seed"].sum().tolist() == [3] * 4
+    row = table.iloc[-2]
+    alone = rlcourse.train("ppo", "CartPole-v1", seed=1, gamma=0.9, **QUICK)
+    assert same_state(alone, rlcourse.load(tmp_path / row["folder"]))
+    assert row["score"] == pytest.approx(alone.evaluate().mean)
+    metrics = pandas.read_csv(tmp_path / row["folder"] / "metrics.csv")
+    np.testing.assert_allclose(metrics["return"], alone.history.metrics["return"])
+    assert (metrics.dtypes != "object").all()
+    with Image.open(tmp_path / "results.png") as picture:
+        assert picture.width > 500
+
+
+def test_a_run_that_raises_or_dies_costs_only_itself_and_is_retried(tmp_path):
+    (broken := tmp_path / "broken").touch()
+
+    def train(agent, envs, config):
+        if broken.exists() and config.gamma == 0.1:
+            os._exit(3)
+        if broken.exists() and config.gamma == 0.2:
+            raise KeyError("=planted")
+        yield from a2c.train(agent, envs, config)
+
+    def sweep():
+        lesson, vary = (a2c.Config, a2c.Agent, train), {"gamma": [0.1, 0.2, 0.3]}
+        given = {"vary": vary, "seeds": [7], "jobs": 1, "out": tmp_path / "sweep"}
+        return rlcourse.sweep(lesson, lambda: gymnasium.make("CartPole-v1"), **given, **QUICK)
+
+    result = sweep()
+    died, raised = result.failures
+    assert "exited (3)" in result.failures[died]
+    assert 'raise KeyError("=planted")' in (raised / "error.txt").read_text()
+    assert list(result.scores) == ["a2c gamma=0.3"]
+    assert repr(result).count("0 of 1") == 2
+    assert result.best().config.gamma == 0.3
+    broken.unlink()
+    assert len(sweep().scores) == 3
+    assert not list(tmp_path.rglob("error.txt"))
+
+
+def test_a_longer_budget_resumes_and_other_settings_are_refused(tmp_path):
+    given = {"lessons": "a2c", "env": Counter, "seeds": 1, "on": "inline", "out": tmp_path} | QUICK
+    rlcourse.sweep(**given)
+    longer = rlcourse.sweep(**given | {"total_steps": 1200}).best()
+    assert (longer.step, longer.changes[0]["step"]) == (1216, 640)
+    with pytest.raises(UsageError, match=r"another run, with gamma=0\.99"):
+        rlcourse.sweep(**given, gamma=0.5)
+
+
+def test_a_killed_sweep_leaves_no_workers_and_goes_on(tmp_path):
+    words = f"sweep a2c --seeds 1 --out {tmp_path} --set hidden_size=8".split()
+    with subprocess.Popen([sys.executable, "-m", "rlcourse", *words, "total_steps=1e9"]) as parent:
+        while saved_step(tmp_path / "a2c/seed=0") is None:
+            assert parent.poll() is None
+            time.sleep(0.05)
+        assert main([*words, "total_steps=600"]) == 2  # the folder is in use
+        workers = psutil.Process(parent.pid).children()
+        parent.kill()
+    while any(one.is_running() and one.status() != "zombie" for one in workers):
+        time.sleep(0.1)
+    assert len(workers) == 1
+    assert main([*words, "total_steps=600", "--on", "inline"]) == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("ppo --vary gamma=0,99", "comma"),
+        ("ppo --vary learning_rate=0,001", "comma"),
+        ("ppo --vary total_steps=100,000", "comma"),
+        ("ppo --vary gamma=0.9,2", "from 0 to 1"),
+        ("ppo --vary gamma=0.9,0.90", "twice"),
+        ("ppo --vary gamma=0.9 --set gamma=0.8", "do not set it too"),
+        ("ppo a2c --vary clip=0.1,0.2", "Unknown a2c setting"),
+        ("ppo sac --env CartPole-v1", "Use discrete_sac"),
+        ("ppo --seeds 0", "--seeds must be"),
+        ("ppo --jobs 4000 --seeds 4000", "too many"),
+        ("ppo --on rey", "Did you mean 'ray'"),
+        ("ppo --ray-address 127.0.0.1:1", "needs a sweep on Ray"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(words, cause, tmp_path, capsys):
+    assert main(["sweep", *words.split(), "--out", str(tmp_path)]) == 2
+    assert cause in capsys.readouterr().err
+    assert not list(tmp_path.rglob("*.npz"))

@@ -1,0 +1,1 @@
+"""The course against Stable-Baselines3. Needs the `benchmark` extra."""

@@ -1,0 +1,122 @@
+"""Stable-Baselines3's side of a race."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import stable_baselines3
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+
+from tools.race.referee import Referee
+
+
+def _falling(start: float) -> Callable[[float], float]:
+    return lambda left: start * left
+
+
+# RL Zoo's tuned settings, and its budgets.
+ZOO: dict[tuple[str, str], dict[str, Any]] = {
+    ("a2c", "CartPole-v1"): {"budget": 500_000, "copies": 8},
+    ("ppo", "CartPole-v1"): {
+        "budget": 100_000,
+        "copies": 8,
+        "n_steps": 32,
+        "batch_size": 256,
+        "n_epochs": 20,
+        "gamma": 0.98,
+        "gae_lambda": 0.8,
+        "learning_rate": _falling(1e-3),
+        "clip_range": _falling(0.2),
+    },
+    ("ppo", "Pendulum-v1"): {
+        "budget": 100_000,
+        "copies": 4,
+        "n_steps": 1024,
+        "gamma": 0.9,
+        "learning_rate": 1e-3,
+        "use_sde": True,
+        "sde_sample_freq": 4,
+    },
+    ("ppo", "Acrobot-v1"): {
+        "budget": 1_000_000,
+        "copies": 16,
+        "n_steps": 256,
+        "n_epochs": 4,
+        "gae_lambda": 0.94,
+        "normalize": True,
+    },
+    ("sac", "Pendulum-v1"): {"budget": 20_000, "copies": 1, "learning_rate": 1e-3},
+}
+
+
+def _model(lesson: str, task: str, seed: int, settings: dict[str, Any]) -> Any:
+    def make(seed: int, budget: int, copies: int, normalize: bool = False, **rest: Any) -> Any:
+        envs: Any = make_vec_env(task, copies, seed)
+        envs = VecNormalize(envs, gamma=rest.get("gamma", 0.99)) if normalize else envs
+        kind = getattr(stable_baselines3, lesson.upper())
+        return kind("MlpPolicy", envs, seed=seed, device="cpu", **rest)
+
+    spare: dict[str, Any] = {"n_steps": 8, "batch_size": 8, "n_epochs": 1} if lesson == "ppo" else {}
+    spare |= {"learning_starts": 8, "gradient_steps": 1} if lesson == "sac" else {}
+    make(0, **settings | spare).learn(16)
+    return make(seed, **settings)  # the spare has left nothing to import or to set up
+
+
+class _Watch(BaseCallback):
+    """A rollout starts just after an update."""
+
+    def __init__(self, referee: Referee) -> None:
+        super().__init__()
+        self._referee, self._won = referee, False
+
+    def _act(self, observations: np.ndarray) -> np.ndarray:
+        if normalizer := self.model.get_vec_normalize_env():
+            observations = np.asarray(normalizer.normalize_obs(observations))
+        return self.model.predict(observations, deterministic=True)[0]
+
+    def _on_rollout_start(self) -> None:
+        self._won = self._referee.finished(self.model.num_timesteps, self._act)
+
+    def _on_step(self) -> bool:
+        return not self._won
+
+
+def race(lesson: str, referee: Referee, seed: int) -> float:
+    """Train until the target is reached, and return the score there."""
+    settings = ZOO[lesson, referee.task]
+    model = _model(lesson, referee.task, seed, settings)
+    referee.start()
+    model.learn(settings["budget"], _Watch(referee))
+    return referee.score
+
+
+def rate(lesson: str, task: str, steps: int, settings: dict[str, Any]) -> float:
+    """Environment steps per second, after any warm-up, given the course's `settings`."""
+    model = _model(lesson, task, 0, translated(lesson, settings))
+    model.learn(settings.get("warmup_steps", 1))
+    first, began = model.num_timesteps, time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    return (model.num_timesteps - first) / (time.perf_counter() - began)
+
+
+def translated(lesson: str, ours: dict[str, Any]) -> dict[str, Any]:
+    """The same copies, networks, optimiser, batches and number of gradient steps."""
+    activation = torch.nn.Tanh if ours["activation"] == "tanh" else torch.nn.ReLU
+    network = {"net_arch": [ours["hidden_size"]] * 2, "activation_fn": activation}
+    theirs = {"budget": 0, "copies": ours["num_envs"], "policy_kwargs": network}
+    if lesson == "sac":
+        updates = ours["updates_per_step"] * ours["num_envs"] * ours["rollout_steps"]
+        return theirs | {
+            "train_freq": ours["rollout_steps"],
+            "gradient_steps": round(updates),
+            "batch_size": ours["batch_size"],
+            "learning_starts": ours["warmup_steps"],
+        }
+    theirs |= {"n_steps": ours["rollout_steps"], "normalize_advantage": True}
+    if lesson == "a2c":
+        return theirs | {"use_rms_prop": False}
+    return theirs | {"n_epochs": ours["epochs"], "batch_size": ours["minibatch_size"]}
