@@ -45,7 +45,7 @@ def assert_every_row_once(folder, per_update):
     expected = list(range(per_update, run.step + 1, per_update))
     assert pandas.read_csv(folder / "metrics.csv")["step"].tolist() == expected
     episodes = pandas.read_csv(folder / "episodes.csv")
-    np.testing.assert_allclose(episodes["return"], run.history.episodes["return"])
+    np.testing.assert_allclose(episodes["return"].to_numpy(float), run.history.episodes["return"])
 
 
 @posix_only

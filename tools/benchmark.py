@@ -33,7 +33,8 @@ TARGETS = {"CartPole-v1": 475, "Pendulum-v1": -200, "Acrobot-v1": -100, "KeyDoor
 TARGETS["MinAtar/Breakout-v1"] = 8
 LESSON_TARGETS = {("reinforce", "CartPole-v1"): 400, ("impala", "Pendulum-v1"): -250}
 SLOW = ("MinAtar/Breakout-v1",)  # these get three seeds, and a film for the lesson to show
-NOT_TRAINED = ("Atari/Pong-v5",)  # these need a GPU
+# Pong needs a GPU, and the others are in tools/published.py.
+NO_BAND = ("Atari/Pong-v5", "LunarLander-v3", "LunarLanderContinuous-v3", "Hopper-v5", "Reacher-v5")
 
 
 def target(lesson: str, task: str) -> float:
@@ -58,10 +59,10 @@ def landmarks(task: str, demos: Path) -> dict[str, float]:
 
 
 def benchmarked(lesson: str) -> list[str]:
-    return [task for task in find_lesson(lesson).Config.presets if task not in NOT_TRAINED]
+    return [task for task in find_lesson(lesson).Config.presets if task not in NO_BAND]
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     if sys.platform == "win32":
         return float("nan")
     import resource
@@ -71,7 +72,7 @@ def _peak_megabytes() -> float:
 
 
 def _one_run(lesson: str, task: str, seed: int) -> tuple[History, float, float]:
-    run = rlcourse.train(lesson, task, seed=seed, progress=False)
+    run = rlcourse.train(lesson, task, seed=seed, progress=False, device="cpu")
     if run.interrupted:
         raise KeyboardInterrupt
     if task in SLOW and seed == SEEDS[0]:
@@ -79,7 +80,7 @@ def _one_run(lesson: str, task: str, seed: int) -> tuple[History, float, float]:
 
         (REFERENCE / file_name(lesson, task, "gif")).write_bytes(replay(run).gif)
     # Each run gets its own 20 starts, so that no one lucky or unlucky set colours all scores.
-    return run.history, run.evaluate(20, seed=20 * seed).mean, _peak_megabytes()
+    return run.history, run.evaluate(20, seed=20 * seed).mean, peak_megabytes()
 
 
 def measure(lesson: str, task: str, jobs: int) -> Band:

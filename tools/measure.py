@@ -3,8 +3,12 @@
 import argparse
 import timeit
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, contextmanager, redirect_stdout
 from functools import partial
+from multiprocessing import get_context
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -21,7 +25,7 @@ from rlcourse.lessons import impala
 from rlcourse.replay import TransitionReplay
 from rlcourse.workers import Workers
 from rlcourse.workers.wire import pack, unpack
-from tools.benchmark import SEEDS
+from tools.benchmark import SEEDS, peak_megabytes
 
 Rows = Iterator[list[Any]]
 
@@ -84,19 +88,50 @@ def replay() -> Rows:
             yield [name, f"{rows:,}", *map(_microseconds, calls)]
 
 
+@contextmanager
+def _in_a_notebook() -> Iterator[None]:
+    """Every frame is drawn, and then dropped."""
+    handle = SimpleNamespace(update=lambda *_, **__: None)
+    with (
+        patch("rlcourse.progress.in_notebook", lambda: True),
+        patch.object(live, "display", lambda *_, **__: handle),
+        redirect_stdout(None),
+    ):
+        yield
+
+
 def drawing() -> Rows:
     """Time spent drawing as a share of training time, on each lesson's first preset."""
     yield ["Lesson", "Training cell", "Dashboard"]
     for lesson in LESSONS:
         run = rlcourse.start(lesson)
         began = timeit.default_timer()
-        with patch("rlcourse.progress.in_notebook", lambda: True), patch.object(live, "display"):
+        with _in_a_notebook():
             rlcourse.resume(run)
         cell = (timeit.default_timer() - began) / run.history.seconds - 1
         panel = dashboard(lesson)
         panel.train()
         share = panel.pacer.drawing_seconds / panel.runs[0].history.seconds
         yield [lesson, f"{cell:.0%}", f"{share:.0%}"]
+
+
+def _long_run(lesson: str, times: int) -> tuple[float, float]:
+    """Seconds and peak megabytes with the live figure and a folder."""
+    steps = times * rlcourse.start(lesson).config.total_steps
+    with TemporaryDirectory() as folder, _in_a_notebook():
+        began = timeit.default_timer()
+        rlcourse.train(lesson, total_steps=steps, out=folder)
+        return timeit.default_timer() - began, peak_megabytes()
+
+
+def scaling() -> Rows:
+    """The first preset's steps against ten times as many, each in a fresh process."""
+    yield ["Lesson", "Seconds", "Ten times the steps", "Ratio", "Peak MB", "Ten times the steps"]
+    for lesson in ("a2c", "ppo", "sac"):
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+            (short, small), (long, large) = pool.map(_long_run, [lesson] * 2, [1, 10])
+        times = [f"{figure:.1f}" for figure in (short, long, long / short)]
+        yield [lesson, *times, f"{small:.0f}", f"{large:.0f}"]
 
 
 def _steps_per_second(env: Any, settings: dict[str, Any], seconds: float = 4) -> float:
@@ -147,7 +182,7 @@ def actors() -> Rows:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (variants, maze, replay, drawing, actors)}
+    tables = {table.__name__: table for table in (variants, maze, replay, drawing, scaling, actors)}
     parser = argparse.ArgumentParser(prog="python -m tools.measure", description=__doc__)
     parser.add_argument("tables", nargs="+", choices=list(tables))
     torch.set_num_threads(1)

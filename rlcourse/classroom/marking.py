@@ -45,7 +45,8 @@ def problem_with(lesson: str, name: str, statements: list[str]) -> str | None:
         return f"Its cell raised {failures[-1]}" if failures else "It is not a function."
     if problem := exercise.judge(attempt):
         return problem
-    answers = _package_code(exercise, exercise.solution) | {reference.__code__}
+    answers = _package_code(exercise, exercise.solution) - _package_code(exercise, reference)
+    answers.add(reference.__code__)
     if answers & _package_code(exercise, attempt):
         return "It calls the course's own answer."
     return None

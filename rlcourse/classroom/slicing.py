@@ -9,6 +9,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
+_FILLERS = ("append", "extend", "insert", "add", "update")
 
 
 @dataclass(frozen=True)
@@ -42,19 +43,13 @@ def parse(cells: Sequence[str]) -> tuple[list[Statement], list[tuple[str, str]]]
 def _statement(cell: int, node: ast.stmt) -> Statement:
     table = symtable.symtable(ast.unparse(node), "<cell>", "exec")
     binds = {s.get_name() for s in table.get_symbols() if s.is_assigned() or s.is_imported()}
-    changed = [
-        part.value
+    changes = {
+        part.value.id
         for part in ([] if isinstance(node, _DEFINITIONS) else ast.walk(node))
-        if isinstance(part, ast.Attribute | ast.Subscript) and isinstance(part.ctx, ast.Store)
-    ]
-    changed += [
-        part.value.func.value
-        for part in ([] if isinstance(node, _DEFINITIONS) else ast.walk(node))
-        if isinstance(part, ast.Expr)
-        and isinstance(part.value, ast.Call)
-        and isinstance(part.value.func, ast.Attribute)
-    ]
-    changes = {part.id for part in changed if isinstance(part, ast.Name)}
+        if isinstance(part, ast.Attribute | ast.Subscript)
+        and isinstance(part.value, ast.Name)
+        and (isinstance(part.ctx, ast.Store) or getattr(part, "attr", "") in _FILLERS)
+    }
     return Statement(cell, node, frozenset(binds), frozenset(changes), frozenset(_globals(table)))
 
 

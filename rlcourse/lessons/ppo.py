@@ -49,24 +49,39 @@ def gaussian_log_prob(actions: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
     return (-0.5 * distance.square() - log_std - 0.5 * math.log(2 * math.pi)).sum(dim=-1)
 
 
+LONG = {"total_steps": 1_000_000, "learning_rate": 1e-3, "epochs": 8, "entropy_weight": 0.0}
+PRESETS: dict[str, dict] = {
+    "Pendulum-v1": {
+        "total_steps": 150_000,
+        "num_envs": 64,
+        "rollout_steps": 32,
+        "activation": "relu",
+        "gamma": 0.97,
+        "lam": 0.8,
+        "learning_rate": 3e-3,
+        "entropy_weight": 0.0,
+        "epochs": 6,
+    },
+    "CartPole-v1": {
+        "total_steps": 80_000,
+        "num_envs": 64,
+        "rollout_steps": 16,
+        "hidden_size": 32,
+        "learning_rate": 4e-3,
+        "epochs": 3,
+    },
+    "Acrobot-v1": {"total_steps": 150_000, "num_envs": 64, "rollout_steps": 32, "lam": 0.9},
+    "LunarLander-v3": LONG
+    | {"rollout_steps": 256, "gamma": 0.995, "epochs": 6, "entropy_weight": 0.01},
+    "Hopper-v5": LONG | {"minibatch_size": 256, "activation": "relu"},
+    "Reacher-v5": LONG | {"num_envs": 20, "gamma": 0.95, "lam": 0.9, "learning_rate": 2e-3},
+}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config(ActorCriticConfig):
     lesson: ClassVar = "ppo"
-    presets: ClassVar = {
-        "Pendulum-v1": {
-            "total_steps": 150_000,
-            "num_envs": 64,
-            "rollout_steps": 32,
-            "activation": "relu",
-            "gamma": 0.97,
-            "lam": 0.8,
-            "learning_rate": 3e-3,
-            "entropy_weight": 0.0,
-            "epochs": 6,
-        },
-        "CartPole-v1": {"total_steps": 100_000, "num_envs": 64, "rollout_steps": 32},
-        "Acrobot-v1": {"total_steps": 150_000, "num_envs": 64, "rollout_steps": 32, "lam": 0.9},
-    }
+    presets: ClassVar = PRESETS
 
     rollout_steps: int = 128
     learning_rate: float = 2e-3

@@ -60,7 +60,9 @@ def _model(lesson: str, task: str, seed: int, settings: dict[str, Any]) -> Any:
         kind = getattr(stable_baselines3, lesson.upper())
         return kind("MlpPolicy", envs, seed=seed, device="cpu", **rest)
 
-    spare: dict[str, Any] = {"n_steps": 8, "batch_size": 8, "n_epochs": 1} if lesson == "ppo" else {}
+    spare: dict[str, Any] = (
+        {"n_steps": 8, "batch_size": 8, "n_epochs": 1} if lesson == "ppo" else {}
+    )
     spare |= {"learning_starts": 8, "gradient_steps": 1} if lesson == "sac" else {}
     make(0, **settings | spare).learn(16)
     return make(seed, **settings)  # the spare has left nothing to import or to set up

@@ -1,0 +1,3 @@
+from tools.race.tables import main
+
+main()

@@ -1,0 +1,136 @@
+"""Race the course against Stable-Baselines3, and rewrite those tables and their plot in the docs.
+
+The two take turns, each run in a fresh process on one thread. Use a quiet machine.
+"""
+
+import argparse
+import statistics
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
+from importlib.util import find_spec
+from multiprocessing import get_context
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from tools.benchmark import ROOT, SEEDS, TARGETS, peak_megabytes, publish
+from tools.race.referee import Referee
+
+RACES = [("a2c", "CartPole-v1"), ("ppo", "CartPole-v1"), ("ppo", "Pendulum-v1")]
+RACES += [("ppo", "Acrobot-v1"), ("sac", "Pendulum-v1")]
+SIDES = ("ours", "peer")
+
+_TANH = {"hidden_size": 64, "activation": "tanh", "normalize_observations": False}
+_A2C = _TANH | {"num_envs": 32, "rollout_steps": 16, "normalize_rewards": False}
+_A2C |= {"normalize_advantages": True}
+_PPO = _A2C | {"num_envs": 64, "epochs": 4, "minibatch_size": 512}
+_SAC = _TANH | {"activation": "relu", "num_envs": 4, "rollout_steps": 8, "warmup_steps": 320}
+_SAC |= {"updates_per_step": 0.25, "batch_size": 128}
+# A lesson, a task, the steps to time, and the settings that both sides get.
+IDENTICAL: list[tuple[str, str, int, dict[str, Any]]] = [
+    ("a2c", "CartPole-v1", 51_200, _A2C),
+    ("ppo", "CartPole-v1", 51_200, _PPO),
+    ("ppo", "Pendulum-v1", 51_200, _PPO),
+    ("ppo", "Acrobot-v1", 30_720, _PPO),
+    ("sac", "Pendulum-v1", 1600, _SAC),
+    ("sac", "Pendulum-v1", 640, _SAC | {"hidden_size": 256, "batch_size": 256}),
+    ("ppo", "MountainCar-v0", 30_720, _PPO),
+]
+
+
+class Result(NamedTuple):
+    seconds: float  # infinite if the target was never reached
+    steps: int
+    final: float
+    megabytes: float
+
+
+def _side(name: str) -> Any:
+    torch.set_num_threads(1)
+    return import_module(f"tools.race.{name}")
+
+
+def _race(side: str, lesson: str, task: str, seed: int) -> Result:
+    referee = Referee(task, TARGETS[task])
+    final = _side(side).race(lesson, referee, seed)
+    seconds = referee.seconds if referee.score >= referee.target else np.inf
+    return Result(seconds, referee.steps, final, peak_megabytes())
+
+
+def _rates(side: str) -> list[float]:
+    return [_side(side).rate(*comparison) for comparison in IDENTICAL]
+
+
+def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _markdown(header: list[str], rows: list[list[str]]) -> str:
+    rule = ["---"] + ["--:"] * (len(header) - 1)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def races() -> str:
+    header = ["Race", "Times faster", "Seconds", "Steps", "Final score", "Peak MB", "Still there"]
+    rows, ratios, seconds = [], [], {}
+    for lesson, task in RACES:
+        turns = [[_alone(_race, side, lesson, task, seed) for side in SIDES] for seed in SEEDS]
+        results = np.array(turns)  # [seed, side, field]
+        (time, steps, final, _), memory = np.median(results, 0).T, results[..., 3].max(0)
+        name = f"{lesson.upper()} {task}"
+        seconds[name] = results[..., 0]
+        ratios.append(time[1] / time[0])
+        pairs = zip((".2f", ",.0f", ".0f", ".0f"), (time, steps, final, memory), strict=True)
+        cells = [f"{ours:{style}} / {peer:{style}}" for style, (ours, peer) in pairs]
+        held = f"{(results[:, 0, 2] >= TARGETS[task]).sum()} of {len(SEEDS)}"
+        rows.append([name, f"{ratios[-1]:.1f}", *cells, held])
+        print(*rows[-1], results[..., 0].T.round(2).tolist(), sep=" | ", flush=True)
+    _plot(seconds)
+    mean = f"**{statistics.geometric_mean(ratios):.1f}**"
+    return _markdown(header, [*rows, ["**Geometric mean**", mean, *[""] * 5]])
+
+
+def _plot(seconds: dict[str, np.ndarray]) -> None:
+    from rlcourse.display import style  # not in the racers, whose memory it would inflate
+
+    figure, (axes,) = style.panels(height=3.0)
+    for side, name in enumerate(("rlcourse", "Stable-Baselines3")):
+        times = np.array([one[:, side] for one in seconds.values()])
+        rows = np.arange(len(times))[:, None] + np.linspace(-0.2, 0.2, times.shape[1])
+        axes.plot(times.ravel(), rows.ravel(), "o", ms=3.5, label=name)
+        axes.plot(np.median(times, 1), range(len(times)), "|", ms=16, color="black")
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_yticks(range(len(seconds)), list(seconds))
+    axes.invert_yaxis()
+    style.label(axes, "training seconds to the target", title="dots: seeds. Bars: medians")
+    style.legend(axes, "upper right")
+    (ROOT / "docs" / "race.png").write_bytes(figure.png())
+
+
+def identical() -> str:
+    rounds = [[_alone(_rates, side) for side in SIDES] for _ in range(3)]
+    rows = [
+        [f"{lesson.upper()} {task}", str(settings["hidden_size"])]
+        + [f"{rate:,.0f}" for rate in (ours, peer)]
+        + [f"{ours / peer:.1f}"]
+        for (lesson, task, _, settings), (ours, peer) in zip(
+            IDENTICAL, np.median(rounds, 0).T, strict=True
+        )
+    ]
+    return _markdown(["Run", "Units", "rlcourse", "Stable-Baselines3", "Times faster"], rows)
+
+
+def main() -> None:
+    tables = {"races": races, "identical": identical}
+    parser = argparse.ArgumentParser(prog="python -m tools.race", description=__doc__)
+    parser.add_argument("--only", choices=tables)
+    only = parser.parse_args().only
+    if not find_spec("stable_baselines3"):
+        parser.error('the peer is missing. In the clone: pip install ".[benchmark]"')
+    for name in [only] if only else tables:
+        print(table := tables[name](), flush=True)
+        publish(name, table)
