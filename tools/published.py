@@ -43,8 +43,8 @@ TABLES = {
 def _row(entry: Entry, jobs: int) -> str:
     env: Any = entry.task if "," not in entry.task else still_lake
     folder = ROOT / "runs" / "published" / f"{entry.lesson}.{entry.task.partition(',')[0]}"
-    given = {"out": folder, "seeds": SEEDS[:3], "jobs": jobs, "device": "cpu"} | entry.settings
-    if failures := rlcourse.sweep(entry.lesson, env, **given).failures:
+    given: dict[str, Any] = {"out": folder, "seeds": SEEDS[:3], "jobs": jobs, "device": "cpu"}
+    if failures := rlcourse.sweep(entry.lesson, env, **given | entry.settings).failures:
         raise SystemExit("\n".join(failures.values()))
     runs = [rlcourse.load(path, env=env) for path in sorted(folder.glob("*/seed=*"))]
     greedy = [run.evaluate(100, seed=100 * run.seed).mean for run in runs]

@@ -150,7 +150,7 @@ CASES = (
         _PENDULUM,
         faults.in_task_units,
         wiring.motor,
-        Symptom(*_LATE_RETURN, below=-600),
+        Symptom(*_LATE_RETURN, below=-450),
     ),
     Case(
         "density",

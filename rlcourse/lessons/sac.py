@@ -101,7 +101,20 @@ class Config(ReplayConfig):
             "learning_rate": 5e-3,
             "gamma": 0.98,
             "tau": 0.03,
-        }
+        },
+        "LunarLanderContinuous-v3": {
+            "total_steps": 500_000,
+            "buffer_size": 500_000,
+            "warmup_steps": 10_000,
+            "num_envs": 16,
+            "rollout_steps": 4,
+            "hidden_size": 128,
+            "updates_per_step": 0.125,
+            "learning_rate_floor": 0.3,
+            "tau": 0.02,
+            "reward_scale": 0.1,
+            "critics": 1,  # with two, our trials learned to hover and never landed
+        },
     }
 
     target_entropy: float = setting(-1.0, "Entropy to keep per action component", slider=(-4, 0.6))

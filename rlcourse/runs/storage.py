@@ -1,4 +1,4 @@
-"""The folder that holds a saved run. docs/reference.md describes the format.
+"""The folder that holds a saved run. docs/saved-runs.md describes the format.
 
 Only JSON and plain arrays are read, so loading never runs code from the folder.
 """

@@ -16,7 +16,7 @@ def repeated_studies(differences: Tensor, intervals: Tensor, gap: float) -> styl
     figure, (left, right) = style.panels(2)
     found, (low, high) = differences.numpy(), intervals.numpy().T
     parts = [found[found >= 0], found[found < 0]]
-    left.hist(parts, 50, (-4, 6), stacked=True, color=[style.BLUE, style.RED])
+    left.hist(parts, 50, range=(-4, 6), stacked=True, color=[style.BLUE, style.RED])
     left.axvline(gap, color="black", lw=1)
     wrong = f"The worse method wins {np.mean(found < 0):.0%} of the studies"
     style.label(left, "measured gap (line: the true one)", "studies", wrong)
