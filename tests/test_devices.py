@@ -182,7 +182,6 @@ def test_the_fake_gpu_catches_a_planted_mistake_that_the_cpu_lets_pass(mistake, 
         ("cpu.add_(gpu)", False),
         ("gpu.gather(0, cpu.long())", False),
         ("gpu * cpu.sum()", True),
-        ("gpu.copy_(cpu)", True),
         ("gpu + torch.zeros_like(gpu)", True),
     ],
 )

@@ -49,7 +49,12 @@ EXERCISES = {
                 "totals": tensor([5.0, 7.0]),
                 "rewards": tensor([1.0, 2.0]),
                 "restarted": tensor([_NO, _YES]),
-            }
+            },
+            {
+                "totals": numbers(8, seed=0),
+                "rewards": numbers(8, seed=1),
+                "restarted": numbers(8, seed=2) > 0,
+            },
         ],
         {
             "The total still runs on from one episode into the next.": faults.running_returns,
@@ -71,7 +76,14 @@ EXERCISES = {
     ),
     "what_follows": Exercise(
         lambda next_values, terminated, truncated: next_values.masked_fill(terminated, 0),
-        [{"next_values": tensor([[1.0, 2.0, 3.0]]), **_ENDS}],
+        [
+            {"next_values": tensor([[1.0, 2.0, 3.0]]), **_ENDS},
+            {
+                "next_values": numbers(3, 4, seed=0),
+                "terminated": numbers(3, 4, seed=1) > 0,
+                "truncated": numbers(3, 4, seed=2) > 0,
+            },
+        ],
         {
             "A time limit is still taken for a termination.": faults.what_follows,
             "Now it bootstraps through a termination too.": lambda v, end, cut: v.clone(),
@@ -87,7 +99,12 @@ EXERCISES = {
                 "advantages": tensor([1.0, -2.0]),
                 "old_values": tensor([10.0, 20.0]),
                 "values": tensor([10.5, 19.0]),
-            }
+            },
+            {
+                "advantages": numbers(6, seed=0),
+                "old_values": numbers(6, seed=1),
+                "values": numbers(6, seed=2),
+            },
         ],
         {
             "The target still moves with the critic, so the error stays the advantage.": (

@@ -106,8 +106,9 @@ class Exercise:
             raised = f"It raised {type(error).__name__}{where}{error}"
             raise _Unusable("\n".join(filter(None, [raised, hint, _inputs(case)]))) from None
         if not isinstance(value, Tensor):
-            hint = "Is a return missing?" if value is None else "Keep to PyTorch, without .item()."
-            hint = "Wrap it in torch.tensor or torch.stack." if isinstance(value, list) else hint
+            hint = "Is a return missing?" if value is None else "Keep to PyTorch's own functions."
+            several = isinstance(value, list | tuple)
+            hint = "Wrap it in torch.tensor or torch.stack." if several else hint
             raise _Unusable(f"It returned {type(value).__name__}, not a tensor. {hint}")
         for name, original in untouched.items():
             if not torch.equal(original, given[name]):

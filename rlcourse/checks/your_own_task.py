@@ -59,6 +59,9 @@ EXERCISES = {
             "This drops only the lowest scores, which flatters the method.": (
                 lambda s: _trimmed(s.sort().values, _quarter(s), 0)
             ),
+            "This drops more at the top than at the bottom. End the slice at n - n // 4.": (
+                lambda s: _trimmed(s.sort().values, _quarter(s), -(-s.shape[-1] // 4))
+            ),
             "With fewer than four scores the slice is empty. End it at n - n // 4.": (
                 lambda s: s.sort().values[..., _quarter(s) : -_quarter(s)].mean(-1)
             ),

@@ -115,11 +115,11 @@ PROBES = {
         probes.ActionBounds.best,
         {
             (2.5, 1): "The action stays in the middle: no gradient reaches the policy's mean.",
-            (2.5, 1.8): "Half of the range is out of reach. Actions must be scaled once, and with "
-            "both bounds.",
+            (0, -1): "It is held at the lower bounds. Actions must be scaled once, using both.",
+            (2.5, 1.8): "Half of the range is out of reach. Is the lower bound in the scaling?",
             (5, -1): _FLIPPED,
-            (0, 3): "It runs on to the bounds. The action that is stored and scored must be the "
-            "one that was drawn, in the policy's units of -1 to 1.",
+            (0, 3): "It runs on to the bounds. With a tanh, is its slope in the log-density? "
+            "Without one, is the action that is scored the one that was drawn, unclipped?",
         },
         "Check that actions are scaled once, and that the density is that of the drawn action.",
     ),

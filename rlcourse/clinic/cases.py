@@ -20,7 +20,7 @@ SUSPECTS = {
     "density": "the entropy would take values that its distribution cannot have",
     "flipped sign": "the agent would get worse than a random one from the first update on",
     "high learning rate": "the KL would be large from the very first updates",
-    "moving targets": "the critic's error could never shrink, however well it was trained",
+    "moving targets": "the critic would overshoot in each update, and swing back in the next",
     "schedule": "all would be well until a particular step",
     "stale normaliser": "the first minibatch's ratios would not be 1, so the KL would have a floor",
     "time limit": "the critic would meet errors that nothing in the observation predicts",
@@ -92,7 +92,9 @@ _CARTPOLE = Setup("ppo", "CartPole-v1", {"total_steps": 50_000, "num_envs": 32},
 _PENDULUM = Setup(
     "ppo", "Pendulum-v1", {"total_steps": 80_000, "minibatch_size": 342, "epochs": 4}, _PPO
 )
-_EXTENDED = replace(_PENDULUM, until=130_000)
+_EXTENDED = replace(
+    _PENDULUM, settings={**_PENDULUM.settings, "learning_rate_floor": 0}, until=130_000
+)
 _SOFT = Setup(
     "sac",
     "Pendulum-v1",
@@ -134,9 +136,7 @@ CASES = (
         _PENDULUM,
         faults.what_follows,
         wiring.bootstrap,
-        Symptom(
-            "the early explained variance", _mean_in_fifth("explained_variance", 2), below=0.83
-        ),
+        Symptom("the early value loss", _mean_in_fifth("value_loss", 2), above=0.0019),
     ),
     Case(
         "moving targets",

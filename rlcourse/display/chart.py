@@ -55,7 +55,8 @@ class _Panel:
         earlier = [run.step for run in runs[:-1]]
         scene = (self.name, goal, [(id(r), len(r.changes)) for r in runs], earlier, list(colours))
         self._fit(np.concatenate(values), anew=final or scene != self._drawn_for, roomy=not final)
-        if self._background is None or scene != self._drawn_for:
+        # The finished line may run through the place that the legend was given.
+        if self._background is None or scene != self._drawn_for or (final and self._main):
             self._draw_background(runs, colours, lines, band, goal)
             self._drawn_for = scene
         self._canvas.restore_region(self._background)
@@ -101,7 +102,7 @@ class _Panel:
         x_label = runs[-1].config.counts * self._has_x_label
         if self._main:
             style.label(axes, x_label, "return of training episodes", runs[-1].task)
-            style.legend(axes, self._emptiest_corner(lines, goal))
+            style.legend(axes, self._emptiest_place(lines, goal))
         else:
             style.label(axes, x_label, title=self.name.replace("_", " "))
         self._canvas.restore_region(self._blank)
@@ -109,13 +110,15 @@ class _Panel:
             axes.draw(self._canvas.get_renderer())
         self._background = self._canvas.copy_from_bbox(self._region)
 
-    def _emptiest_corner(self, lines: Sequence[tuple[np.ndarray, np.ndarray]], goal: int) -> str:
+    def _emptiest_place(self, lines: Sequence[tuple[np.ndarray, np.ndarray]], goal: int) -> str:
         """Matplotlib's own choice is slow, and cannot see the growing line."""
         steps, values = np.concatenate(lines, axis=1)
-        right, upper = steps > goal / 2, values > np.interp(0.4, (0, 1), self._limits)
-        crowd = {"lower right": right & ~upper, "upper left": ~right & upper}
-        crowd["upper right"] = right & upper
-        return min(crowd, key=lambda corner: crowd[corner].sum())
+        height, size = np.interp(values, self._limits, (0, 1)), 0.12 + 0.08 * len(lines)
+        rows = {"lower": height < size, "upper": height > 1 - size}
+        rows["center"] = abs(height - 0.5) < size / 2
+        sides = {"right": steps > 0.5 * goal, "left": steps < 0.5 * goal}
+        places = ("lower right", "upper left", "upper right", "lower left", "center right")
+        return min(places, key=lambda at: (rows[at.split()[0]] & sides[at.split()[1]]).sum())
 
 
 class Chart:
