@@ -36,7 +36,9 @@ class Checker:
                 f'To go on without it, run:\n    {name} = check.reference("{name}")'
             )
         compared = "values and gradients" if exercise.differentiate else "values"
-        print(f"✓ {name}: right {compared} on all {len(exercise.cases)} cases.")
+        count = len(exercise.cases)
+        cases = {1: "the test case", 2: "both cases"}.get(count, f"all {count} cases")
+        print(f"✓ {name}: right {compared} on {cases}.")
 
     def reference(self, name: str) -> Function:
         """The lesson's own solution."""

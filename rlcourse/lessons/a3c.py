@@ -104,8 +104,7 @@ def update(agent: Any, rollout: Rollout, config: Config) -> dict[str, float]:
     due = int(
         rollout.rewards.numel() * config.updates_per_step + torch.rand(())
     )  # right on average
-    progress = min(agent.step / config.total_steps, 1.0)
-    beta = config.importance_exponent + (1 - config.importance_exponent) * progress
+    beta = sac.rising_beta(config, agent.step)
     batches = (agent.replay.sample(config.batch_size, beta) for _ in range(due))
     return mean_metrics([sac.update(agent, batch, config) for batch in batches])
 

@@ -227,6 +227,11 @@ def update(agent: SoftAgent, batch: Batch, config: SoftConfig) -> dict[str, floa
     return metrics | {"learning_rate": rate}
 
 
+def rising_beta(config: ReplayConfig, step: int) -> float:
+    progress = min(step / config.total_steps, 1.0)
+    return config.importance_exponent + (1 - config.importance_exponent) * progress
+
+
 def train(agent: SoftAgent, envs: Envs, config: ReplayConfig) -> Iterator[Progress]:
     while True:
         before, warming_up = agent.step, agent.step < config.warmup_steps
@@ -235,8 +240,7 @@ def train(agent: SoftAgent, envs: Envs, config: ReplayConfig) -> Iterator[Progre
         agent.normalizer.update(rollout.observations)
 
         due = int(agent.step * config.updates_per_step) - int(before * config.updates_per_step)
-        progress = min(agent.step / config.total_steps, 1.0)
-        beta = config.importance_exponent + (1 - config.importance_exponent) * progress
+        beta = rising_beta(config, agent.step)
         reports = [
             update(agent, agent.replay.sample(config.batch_size, beta), config)
             for _ in range(0 if warming_up else due)

@@ -106,8 +106,7 @@ class Agent(BaseAgent):
 
 
 def draw(agent: Agent, config: ImitationConfig) -> MixedBatch:
-    progress = min(agent.step / config.total_steps, 1.0)
-    beta = config.importance_exponent + (1 - config.importance_exponent) * progress
+    beta = sac.rising_beta(config, agent.step)
     half = config.batch_size // 2
     shown, own = agent.demonstrations.sample(half), agent.soft.replay.sample(half, beta)
     own = replace(own, weights=own.weights / own.weights.mean())  # so the halves weigh the same

@@ -124,8 +124,16 @@ def identical() -> str:
     return _markdown(["Run", "Units", "rlcourse", "Stable-Baselines3", "Times faster"], rows)
 
 
+def profile() -> str:
+    found = {
+        f"{lesson.upper()} {task}": _side("profile").shares(lesson, task) for lesson, task in RACES
+    }
+    rows = [[name, *(f"{share:.0%}" for share in parts.values())] for name, parts in found.items()]
+    return _markdown(["Run", *next(iter(found.values()))], rows)
+
+
 def main() -> None:
-    tables = {"races": races, "identical": identical}
+    tables = {"races": races, "identical": identical, "profile": profile}
     parser = argparse.ArgumentParser(prog="python -m tools.race", description=__doc__)
     parser.add_argument("--only", choices=tables)
     only = parser.parse_args().only
