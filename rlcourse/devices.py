@@ -85,7 +85,7 @@ def move(agent: nn.Module, device: torch.device) -> None:
     for module in agent.modules():
         loose = [value for value in vars(module).values() if isinstance(value, Tensor)]
         for tensor in (*module.parameters(recurse=False), *loose):
-            if tensor.device != device:
+            if tensor.device != device and (tensor.dtype != torch.float64 or device.type != "mps"):
                 tensor.data = tensor.detach().to(device)
         for name, buffer in module.named_buffers(recurse=False):
             if buffer.dtype != torch.float64:

@@ -44,6 +44,8 @@ def test_solutions_score_full_and_blanks_nothing(lesson):
         [KL.replace("- 1", "- one()"), "def one():\n    return 1"],
         ["def approximate_kl(ratios):\n    return ratios", "this is not Python", KL],
         ["from google.colab import drive\nraise SystemExit", KL, "while True: pass"],
+        [f"%%time\n{KL}"],
+        [KL.replace("- 1", "- ONE"), "ONE = 1", "ONE = 2"],
         [KL, "approximate_kl = check.reference('approximate_kl')"],
     ],
 )
@@ -109,3 +111,18 @@ def test_a_file_name_stays_text_and_the_csv_replaces_nothing(tmp_path, monkeypat
     assert "\n'=1+1.ipynb,,0,0" in capsys.readouterr().out
     for words in (["nowhere"], [".", "--csv", "=1+1.ipynb"], [".", "--lesson", "pop"]):
         assert main(["grade", *words]) == 2
+
+
+def test_an_interrupt_keeps_the_grades_and_every_student_has_a_row(tmp_path, monkeypatch, capsys):
+    for name in ("a.ipynb", "b.IPYNB", "._a.ipynb"):
+        (tmp_path / name).touch()
+
+    def grade(file, *_):
+        if file.stem == "b":
+            raise KeyboardInterrupt
+        return grading.Grade(file, "ppo", {"approximate_kl": None})
+
+    monkeypatch.setattr(grading, "grade", grade)
+    assert main(["grade", str(tmp_path)]) == 130
+    rows = list(csv.DictReader(capsys.readouterr().out.split("\n\n")[-1].splitlines()))
+    assert [row["mistakes"] for row in rows] == ["", "Not graded: interrupted."]

@@ -159,6 +159,12 @@ def walk(**parts):
         (walk(reward=lambda _: np.nan), "NaN"),
         (walk(reward=lambda _: 0), "nothing to learn"),
         (walk(ends=lambda self: (self.time == 10, False)), "report it as truncated"),
+        (walk(ends=lambda self: (self.time == 10 or self.place[0] > 1, False)), "as truncated"),
+        (walk(reset=lambda self, **_: Walk.reset(self, seed=42)), "ignores its seed"),
+        (walk(step=lambda self, _: Walk.step(self, 1)), "use its action"),
+        (walk(step=lambda self, a: ([0], *Walk.step(self, a)[1:])), "never changed"),
+        (walk(step=lambda self, a: (Walk.step(self, a)[0], False, 0.0, False, {})), "come first"),
+        (walk(observation_space=spaces.Box(-20, 20, (1,), int)), "outside Box"),
         (lambda: Counter(length=10**9), "No episode ended"),
     ],
 )
@@ -187,6 +193,8 @@ class OldGym:
         (OldGym, r"import gymnasium.*\(observation, info\).*terminated, truncated"),
         (walk(reset=OldGym.reset), "must be declared as reset"),
         (walk(step=OldGym.step), "terminated, truncated"),
+        (lambda: gymnasium.wrappers.TimeLimit(walk(step=print)(), 5), "must return"),
+        (walk(__init__=lambda self, size: None), "lambda: MyTask"),
     ],
 )
 def test_an_old_gym_task_is_told_what_to_change(task, change):

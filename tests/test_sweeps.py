@@ -98,6 +98,8 @@ def test_a_longer_budget_resumes_and_other_settings_are_refused(tmp_path):
     assert (longer.step, longer.changes[0]["step"]) == (1216, 640)
     with pytest.raises(UsageError, match=r"another run, with gamma=0\.99"):
         rlcourse.sweep(**given, gamma=0.5)
+    with pytest.raises(UsageError, match="a longer run"):
+        rlcourse.sweep(**given)
 
 
 def test_a_killed_sweep_leaves_no_workers_and_goes_on(tmp_path):
@@ -123,6 +125,8 @@ def test_a_killed_sweep_leaves_no_workers_and_goes_on(tmp_path):
         ("ppo --vary total_steps=100,000", "comma"),
         ("ppo --vary gamma=0.9,2", "from 0 to 1"),
         ("ppo --vary gamma=0.9,0.90", "twice"),
+        ("ppo --vary gamma=0.9 gamma=0.8", "each key once"),
+        ("ppo --vary gamma=0.9, 0.8", "--vary takes"),
         ("ppo --vary gamma=0.9 --set gamma=0.8", "do not set it too"),
         ("ppo a2c --vary clip=0.1,0.2", "Unknown a2c setting"),
         ("ppo sac --env CartPole-v1", "Use discrete_sac"),

@@ -49,7 +49,8 @@ def submissions(places: Sequence[str]) -> list[Path]:
     for place in map(Path, places):
         if not place.exists():
             raise UsageError(f"There is no file or folder {place}.")
-        inside = sorted(place.rglob("*.ipynb")) if place.is_dir() else [place]
+        inside = sorted(place.rglob("*.[iI][pP][yY][nN][bB]")) if place.is_dir() else [place]
+        inside = [path for path in inside if not path.name.startswith("._")]  # macOS's metadata
         found += [path for path in inside if ".ipynb_checkpoints" not in path.parts]
     if not found:
         raise UsageError(f"There is no .ipynb file in {', '.join(places)}.")
@@ -95,7 +96,8 @@ def lesson_of(cells: list[str]) -> str | None:
 
 
 def _short(problem: str) -> str:
-    return " ".join(problem.partition("\nGiven\n")[0].split())[:300]
+    lines = problem.partition("\nGiven\n")[0].splitlines()
+    return " / ".join(" ".join(line.split()) for line in lines if line.strip())[:300]
 
 
 def _mark(lesson: str, plan: dict[str, list[str]], seconds: float) -> dict[str, str | None]:

@@ -1,6 +1,8 @@
 """The part of a notebook that its exercises need. Training cells are not in it, nor are checks."""
 
 import ast
+import builtins
+import re
 import symtable
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ from IPython.core.inputtransformer2 import TransformerManager
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 _FILLERS = ("append", "extend", "insert", "add", "update")
+_WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|capture|prun)\b.*")  # the rest runs as usual
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ def parse(cells: Sequence[str]) -> tuple[list[Statement], list[tuple[str, str]]]
     statements, broken = [], []
     for index, source in enumerate(cells):
         try:
-            tree = ast.parse(TransformerManager().transform_cell(source))
+            tree = ast.parse(TransformerManager().transform_cell(_WRAPPING_MAGIC.sub("", source)))
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             broken.append((source, f"{type(error).__name__}: {getattr(error, 'msg', error)}"))
             continue
@@ -65,18 +68,19 @@ def needed(statements: Sequence[Statement], exercise: str) -> list[str]:
     """The code that makes `exercise`, in the notebook's order.
 
     Its last `def` counts, so that going on with the reference does not hide the attempt. From the
-    cells after that, only definitions and imports are taken: later cells reuse short names.
+    cells after that, an assignment is taken only for a new name: later cells reuse short ones.
     """
     own = [s for s in statements if exercise in s.binds]
     if not own:
         return []
     last = ([s for s in own if isinstance(s.node, _DEFINITIONS)] or own)[-1]
-    usable = [
-        s
-        for s in statements
-        if (s is last or exercise not in s.binds)
-        and (s.cell <= last.cell or isinstance(s.node, _DEFINITIONS + _IMPORTS))
-    ]
+    usable, known = [], set(dir(builtins))
+    for s in statements:
+        fresh = isinstance(s.node, ast.Assign | ast.AnnAssign) and s.binds - known
+        wanted = s.cell <= last.cell or isinstance(s.node, _DEFINITIONS + _IMPORTS) or fresh
+        if wanted and (s is last or exercise not in s.binds):
+            usable.append(s)
+            known |= s.binds
     modules = {name for s in statements if isinstance(s.node, _IMPORTS) for name in s.binds}
     names, chosen = {exercise}, []
     while more := [

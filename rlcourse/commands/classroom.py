@@ -29,6 +29,7 @@ def init_command(options: argparse.Namespace) -> Report:
         lines.append(f"Left {len(kept)} as they were. For fresh copies, choose another folder.")
     usual = f"Open them with: rlcourse lab {shlex.quote(str(folder))}"
     upload = "Upload one to Colab, and choose Runtime > Run all."
+    upload += " Those that were left work there only if --colab wrote them." * bool(kept)
     return {"text": "\n".join(lines + (notes or [upload if options.colab else usual]))}
 
 
@@ -42,9 +43,13 @@ def grade_command(options: argparse.Namespace) -> Report:
     if out and (out.exists() or not out.parent.is_dir()):
         raise UsageError(f"--csv must name a new file in a folder that exists, and not {out}.")
     print(NO_SANDBOX, file=sys.stderr)
-    shown = tqdm(files, unit=" notebooks", disable=None)
-    grades = [grading.grade(file, seconds, options.lesson) for file in shown]
-    ending, status = grading.spreadsheet(grades).rstrip("\n"), 0
+    grades, status = [grading.Grade(file, error="Not graded: interrupted.") for file in files], 0
+    try:
+        for index, file in enumerate(tqdm(files, unit=" notebooks", disable=None)):
+            grades[index] = grading.grade(file, seconds, options.lesson)
+    except KeyboardInterrupt:
+        status = 130
+    ending = grading.spreadsheet(grades).rstrip("\n")
     if out:
         try:
             out.write_text(f"{ending}\n", encoding="utf-8")

@@ -16,13 +16,16 @@ from rlcourse.runs.run import SEED, Run
 from rlcourse.sweeps.driver import SEEDS, sweep
 
 
-def _assignments(pairs: Sequence[str]) -> dict[str, Any]:
+def _assignments(pairs: Sequence[str], *, lists: bool = False) -> dict[str, Any]:
+    usage = "--set takes KEY=VALUE, as in learning_rate=3e-4"
+    if lists:
+        usage = "--vary takes KEY=A,B without spaces, and each key once, as in gamma=0.9,0.99"
     settings = {}
     for pair in pairs:
         name, equals, value = pair.partition("=")
-        if not equals:
-            raise UsageError(f"--set takes KEY=VALUE, as in learning_rate=3e-4, not {pair!r}.")
         name = name.strip().replace("-", "_")
+        if not equals or (lists and name in settings):
+            raise UsageError(f"{usage}, not {pair!r}.")
         if name in ("seed", "env", "out", "demos"):
             raise UsageError(f"{name} is not a setting. Write --{name} {value}.")
         settings[name] = value
@@ -116,7 +119,7 @@ def settings_command(options: argparse.Namespace) -> Report:
 
 
 def sweep_command(options: argparse.Namespace) -> Report:
-    settings, lists = _assignments(options.set), _assignments(options.vary)
+    settings, lists = _assignments(options.set), _assignments(options.vary, lists=True)
     for lesson in options.lessons:
         kind = find_lesson(lesson).Config
         kind.refuse_unknown(settings | lists)
@@ -127,6 +130,10 @@ def sweep_command(options: argparse.Namespace) -> Report:
     seeds = range(first, first + SEEDS.parse("--seeds", options.seeds))
     given = {name: getattr(options, name) for name in ("out", "jobs", "on", "ray_address", "demos")}
     given |= {"seeds": seeds, "vary": vary, "tensorboard": options.tensorboard}
-    result = sweep(options.lessons, options.env, **given, **settings)
+    try:
+        result = sweep(options.lessons, options.env, **given, **settings)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from each run's last save.", file=sys.stderr)
+        raise
     text = f"{result}\nThe runs, results.csv and results.png are in {options.out}."
     return {"text": text, "status": int(bool(result.failures))}

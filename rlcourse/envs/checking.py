@@ -1,5 +1,6 @@
 """Playing a new task at random, to find its slips before an agent does."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
@@ -41,30 +42,16 @@ def check_task(env: EnvSource, *, steps: int = 5000) -> TaskReport:
         task, other = copies.envs
         codec = ObservationCodec(task.observation_space)
         played = _play(task, steps, codec)
-        again, beside = (_play(task, min(steps, _REPEATED), codec, x) for x in (None, other))
-        problems = _outside(task.observation_space, played.observations)
-    rows = np.array([codec.encode(seen) for seen in played.observations])
-    if not (np.isfinite(rows).all() and np.isfinite(played.rewards).all()):
-        problems.append("An observation or a reward is NaN or infinite. Training would stop there.")
-    elif not _same(again, played, codec):
-        problems.append(
-            "The same seed and actions gave another episode. Call super().reset(seed=seed), draw "
-            "only from self.np_random, and let reset restore all of the state."
-        )
-    elif not _same(beside, played, codec):
-        problems.append("Two copies share their state. Keep it in self, and make it in reset.")
+        problems = [*_swapped(task), *_outside(task.observation_space, played.observations)]
+        rows = np.array([codec.encode(seen) for seen in played.observations])
+        if np.isfinite(rows).all() and np.isfinite(played.rewards).all():
+            problems += _replayed(task, other, played, codec)
+        else:
+            problems.append("An observation or a reward is NaN or infinite. Training would stop.")
     ends = np.flatnonzero(played.terminated | played.truncated)
-    if not len(ends):
-        problems.append(
-            f"No episode ended in {steps:,} steps, so there may be no return to plot. If none is "
-            "meant to, wrap the task in gymnasium.wrappers.TimeLimit."
-        )
-    lengths = np.diff(ends, prepend=-1)
-    if len(ends) > 2 and played.terminated[ends].all() and lengths.min() == lengths.max() > 2:
-        problems.append(
-            f"Every episode terminated after {lengths[0]} steps. If that is a time limit, report "
-            "it as truncated. If it is a real deadline, the observation must show the time."
-        )
+    problems += _endings(played, ends)
+    if len(rows) > 1 and (rows == rows[0]).all() and len(ends) < steps:
+        problems.append("The observation never changed, so the agent has nothing to go by.")
     if np.ptp(played.rewards) == 0 and not (played.rewards[0] and played.terminated.any()):
         problems.append(
             f"Every reward was {played.rewards[0]:g}, so random play finds nothing to learn from."
@@ -72,17 +59,74 @@ def check_task(env: EnvSource, *, steps: int = 5000) -> TaskReport:
     return TaskReport(_summary(played, ends), tuple(problems))
 
 
+def _swapped(task: gymnasium.Env[Any, Any]) -> Iterator[str]:
+    checked_reset(task, 0)
+    _, reward, terminated, *_ = task.step(_random_action(task.action_space))
+    if np.asarray(reward).dtype == bool and np.asarray(terminated).dtype != bool:
+        yield "The reward is a flag and terminated a number. The reward must come first."
+
+
+def _replayed(
+    task: gymnasium.Env[Any, Any], other: Any, played: _Played, codec: ObservationCodec
+) -> Iterator[str]:
+    """Play the beginning again, with one thing changed at a time."""
+
+    def repeats(**change: Any) -> bool:
+        steps = min(len(played.rewards), _REPEATED)
+        return _same(_play(task, steps, codec, **change), played, codec)
+
+    if not repeats():
+        yield (
+            "The same seed and actions gave another episode. Call super().reset(seed=seed), draw "
+            "only from self.np_random, and let reset restore all of the state."
+        )
+        return
+    if not repeats(other=other):
+        yield "Two copies share their state. Keep it in self, and make it in reset."
+    if repeats(seed=1) and task.np_random_seed not in (1, -1):  # -1: a generator of its own
+        yield "reset ignores its seed. Begin it with super().reset(seed=seed)."
+    if len(played.rewards) >= _REPEATED and repeats(action_seed=1):
+        yield f"For {_REPEATED} steps, other actions made no difference. Does step use its action?"
+
+
+def _endings(played: _Played, ends: np.ndarray) -> Iterator[str]:
+    if not len(ends):
+        yield (
+            f"No episode ended in {len(played.rewards):,} steps, so there may be no return to "
+            "plot. If none is meant to, wrap the task in gymnasium.wrappers.TimeLimit."
+        )
+        return
+    lengths = np.diff(ends, prepend=-1)
+    longest = lengths.max()
+    at_limit = (played.terminated[ends] & (lengths == longest)).sum()
+    if longest > 2 and at_limit > max(4, 3 * (lengths == longest - 1).sum()):
+        yield (
+            f"{at_limit} episodes terminated after exactly {longest} steps, and none later. If "
+            "that is a time limit, report it as truncated. If it is a real deadline, the "
+            "observation must show the time."
+        )
+
+
+def _random_action(space: gymnasium.Space[Any]) -> Any:
+    action = space.sample()
+    return int(action) if isinstance(space, gymnasium.spaces.Discrete) else action
+
+
 def _play(
-    task: gymnasium.Env[Any, Any], steps: int, codec: ObservationCodec, other: Any = None
+    task: gymnasium.Env[Any, Any],
+    steps: int,
+    codec: ObservationCodec,
+    other: Any = None,
+    seed: int = 0,
+    action_seed: int = 0,
 ) -> _Played:
     """`other` is a second copy, which is played in between and should make no difference."""
     actions = deepcopy(task.action_space)
-    actions.seed(0)
-    codec.encode(checked_reset(task, 0))
+    actions.seed(action_seed)
+    codec.encode(checked_reset(task, seed))
     rows, over = [], True
     for _ in range(steps):
-        action = actions.sample()
-        action = int(action) if isinstance(actions, gymnasium.spaces.Discrete) else action
+        action = _random_action(actions)
         if other is not None:
             if over:
                 checked_reset(other, 1)
@@ -109,7 +153,10 @@ def _outside(space: gymnasium.Space[Any], observations: list[Any]) -> list[str]:
         if isinstance(box, gymnasium.spaces.Box):
             parts = [np.reshape(part_at(seen, place), box.shape) for seen in observations]
             values = np.array(parts, box.dtype if box.low.dtype.kind == "f" else float)
-            if len(beyond := values[(values < box.low) | (values > box.high)]):
+            wrong = (values < box.low) | (values > box.high)
+            if box.low.dtype.kind != "f":
+                wrong |= values != values.round()
+            if len(beyond := values[wrong]):
                 name = "observation" + "".join(f"[{key!r}]" for key in place)
                 problems.append(f"The {name} held {beyond[0]:g}, which is outside {box}.")
     return problems

@@ -5,6 +5,7 @@ not experience, and their modes and wrappers differ between the versions that th
 """
 
 import inspect
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -72,8 +73,12 @@ def checked_step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, boo
     """The observation, reward, terminated and truncated."""
     try:
         result = env.step(action)
-    except ValueError as error:
-        if "(expected 5, got 4)" not in str(error):  # a wrapper unpacks before we can look
+    except (TypeError, ValueError) as error:  # a wrapper unpacks before we can look
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        unpacked = "unpack" in str(error) and "gymnasium.wrappers" in frame.f_globals.get(
+            "__name__", ""
+        )
+        if not unpacked and "(expected 5, got 4)" not in str(error):
             raise
         result = None
     if not isinstance(result, tuple) or len(result) != 5:

@@ -21,7 +21,7 @@ def make_env(source: EnvSource, *, render: bool = False) -> gymnasium.Env:
         env = _from_id(source)
     elif callable(source):
         takes_mode = render and _takes_render_mode(source)
-        env = source(render_mode="rgb_array") if takes_mode else source()
+        env = _called(source, {"render_mode": "rgb_array"} if takes_mode else {})
     else:
         raise UsageError(
             "env must be a Gymnasium id such as 'CartPole-v1', or a function that makes a new "
@@ -56,6 +56,19 @@ def make_env(source: EnvSource, *, render: bool = False) -> gymnasium.Env:
 def bare_id(name: str) -> str:
     """A task's id without the module that registers it."""
     return name.rpartition(":")[2]
+
+
+def _called(maker: Callable[..., Any], options: dict[str, Any]) -> Any:
+    try:
+        return maker(**options)
+    except TypeError:
+        try:
+            inspect.signature(maker).bind(**options)
+        except TypeError as error:
+            raise UsageError(
+                f"env must be callable without arguments ({error}). Write: lambda: MyTask(...)."
+            ) from None
+        raise
 
 
 def _takes_render_mode(maker: Callable[..., Any]) -> bool:

@@ -87,7 +87,8 @@ def refuse_to_overwrite(folder: Path) -> None:
         taken = next(name for name in _FILES if (folder / name).exists())
         raise UsageError(
             f"{folder} already holds {taken}, which will not be overwritten. Choose another "
-            f"folder, or go on with that run: add resume=True, or type: rlcourse resume {folder}"
+            f"folder, or go on with that run: add resume=True (--resume), or type: "
+            f"rlcourse resume {folder}"
         )
 
 

@@ -123,7 +123,17 @@ def _plan(
             folder = root / folder_name(label) / f"seed={seed}"
             if storage.saved_step(folder):
                 refuse_another_run(folder, env, seed, config)
+                _refuse_a_longer_run(folder, config.total_steps)
             yield Trial(label, varied, seed, folder, lesson, env, arguments, config)
+
+
+def _refuse_a_longer_run(folder: Path, total_steps: int) -> None:
+    """Its score would be reported for a budget that it did not have."""
+    saved = storage.read_settings(folder)["settings"].get("total_steps", total_steps)
+    if COUNT.parse("total_steps", saved) > total_steps:
+        raise UsageError(
+            f"{folder} holds a longer run, with total_steps={saved}. Choose another folder."
+        )
 
 
 def _outcomes(

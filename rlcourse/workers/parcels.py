@@ -2,6 +2,7 @@
 
 import linecache
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import gymnasium
@@ -18,8 +19,9 @@ def parcel(item: Any, env: EnvSource) -> Parcel:
     """`item` for another process, after what that process must know to open it."""
     # A notebook's cells exist only in this cache, and a traceback should show their lines.
     cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
+    module = env.rpartition(":")[0] if isinstance(env, str) else ""
     try:
-        return pack((cells, _registration(env))), pack(item, bare_tensors=False)
+        return pack((cells, module, _registration(env))), pack(item, bare_tensors=False)
     except Exception as error:
         raise UsageError(
             f"The task or the lesson's code cannot be sent to a worker: {error}. Open files, locks "
@@ -29,9 +31,11 @@ def parcel(item: Any, env: EnvSource) -> Parcel:
 
 
 def opened(parcel: Parcel) -> Any:
-    cells, spec = unpack(parcel[0])
+    cells, module, spec = unpack(parcel[0])
     linecache.cache.update(cells)
     item = unpack(parcel[1])
+    if module:  # first, or it would find its task registered already, and warn
+        import_module(module)
     if spec:
         gymnasium.registry[spec.id] = spec
     return item

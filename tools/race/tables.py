@@ -30,13 +30,13 @@ _SAC = _TANH | {"activation": "relu", "num_envs": 4, "rollout_steps": 8, "warmup
 _SAC |= {"updates_per_step": 0.25, "batch_size": 128}
 # A lesson, a task, the steps to time, and the settings that both sides get.
 IDENTICAL: list[tuple[str, str, int, dict[str, Any]]] = [
-    ("a2c", "CartPole-v1", 51_200, _A2C),
-    ("ppo", "CartPole-v1", 51_200, _PPO),
-    ("ppo", "Pendulum-v1", 51_200, _PPO),
-    ("ppo", "Acrobot-v1", 30_720, _PPO),
-    ("sac", "Pendulum-v1", 1600, _SAC),
-    ("sac", "Pendulum-v1", 640, _SAC | {"hidden_size": 256, "batch_size": 256}),
-    ("ppo", "MountainCar-v0", 30_720, _PPO),
+    ("a2c", "CartPole-v1", 20_480, _A2C),
+    ("ppo", "CartPole-v1", 20_480, _PPO),
+    ("ppo", "Pendulum-v1", 20_480, _PPO),
+    ("ppo", "Acrobot-v1", 10_240, _PPO),
+    ("sac", "Pendulum-v1", 640, _SAC),
+    ("sac", "Pendulum-v1", 192, _SAC | {"hidden_size": 256, "batch_size": 256}),
+    ("ppo", "MountainCar-v0", 10_240, _PPO),
 ]
 
 
@@ -59,12 +59,16 @@ def _race(side: str, lesson: str, task: str, seed: int) -> Result:
     return Result(seconds, referee.steps, final, peak_megabytes())
 
 
-def _rates(side: str) -> list[float]:
-    return [_side(side).rate(*comparison) for comparison in IDENTICAL]
+def _rate(side: str, *comparison: Any) -> float:
+    return _side(side).rate(*comparison)
+
+
+def _process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, get_context("spawn"))
 
 
 def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with _process() as pool:
         return pool.submit(function, *arguments).result()
 
 
@@ -112,15 +116,20 @@ def _plot(seconds: dict[str, np.ndarray]) -> None:
 
 
 def identical() -> str:
-    rounds = [[_alone(_rates, side) for side in SIDES] for _ in range(3)]
-    rows = [
-        [f"{lesson.upper()} {task}", str(settings["hidden_size"])]
-        + [f"{rate:,.0f}" for rate in (ours, peer)]
-        + [f"{ours / peer:.1f}"]
-        for (lesson, task, _, settings), (ours, peer) in zip(
-            IDENTICAL, np.median(rounds, 0).T, strict=True
-        )
-    ]
+    """Many short turns, since a shared machine's speed drifts from one minute to the next."""
+    rows = []
+    with _process() as ours, _process() as peer:
+        pools = dict(zip(SIDES, (ours, peer), strict=True))
+        for comparison in IDENTICAL:
+            turns = [
+                [pool.submit(_rate, side, *comparison).result() for side, pool in pools.items()]
+                for _ in range(7)
+            ]
+            lesson, task, _, settings = comparison
+            rates, ratios = np.median(turns, 0), np.divide(*np.transpose(turns))
+            rows.append([f"{lesson.upper()} {task}", str(settings["hidden_size"])])
+            rows[-1] += [f"{rate:,.0f}" for rate in rates]
+            rows[-1].append(f"{np.median(ratios):.2f} ({ratios.min():.1f} to {ratios.max():.1f})")
     return _markdown(["Run", "Units", "rlcourse", "Stable-Baselines3", "Times faster"], rows)
 
 
