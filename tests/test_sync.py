@@ -1,5 +1,6 @@
 import re
 
+import mistune
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
@@ -78,3 +79,15 @@ def test_each_blank_says_not_written_yet_and_the_reference_goes_on(lesson):
         with pytest.raises(CheckFailed, match="Not written yet"):
             exec(code[index + 1], namespace)
         exec(re.sub("^# ", "", code[index + 1]), namespace)
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_no_markdown_is_shown_raw(path):
+    """As it is on a line that starts with a comment or a tag."""
+    for cell in nbformat.read(path, 4).cells:
+        if cell.cell_type == "markdown":
+            page = mistune.html(
+                re.sub(r"\$\$.*?\$\$|\$[^$\n]*\$", "x", cell.source, flags=re.DOTALL)
+            )
+            prose = re.sub(r"<code.*?</code>", "", page, flags=re.DOTALL)
+            assert not re.search(r"\]\(|\*\*|`|\$", prose), cell.source
