@@ -7,6 +7,7 @@ import argparse
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -100,6 +101,8 @@ def main() -> int:
     options = parser.parse_args()
     if unknown := set(options.lessons) - set(NOTEBOOKS):
         parser.error(f"no lesson {', '.join(sorted(unknown))}: choose from {', '.join(NOTEBOOKS)}")
+    # Started in the background we ignore SIGINT, and so would the tests that send one.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     python = environment(options.python, options.torch)
     before = _packages(python)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
