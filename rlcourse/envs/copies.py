@@ -75,9 +75,8 @@ def checked_step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, boo
         result = env.step(action)
     except (TypeError, ValueError) as error:  # a wrapper unpacks before we can look
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-        unpacked = "unpack" in str(error) and "gymnasium.wrappers" in frame.f_globals.get(
-            "__name__", ""
-        )
+        raised_in = frame.f_globals.get("__name__", "")
+        unpacked = "unpack" in str(error) and "gymnasium.wrappers" in raised_in
         if not unpacked and "(expected 5, got 4)" not in str(error):
             raise
         result = None
