@@ -5,7 +5,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 from playwright.sync_api import expect
 
-from tests.browser import command, find_browser, jupyterlab, open_notebook
+from tools.browser import command, find_browser, jupyterlab, open_notebook
 
 CELL = """from rlcourse.display import dashboard
 dashboard("ppo", "Pendulum-v1", featured=["learning_rate"], total_steps=10**7)"""

@@ -13,8 +13,8 @@ import pytest
 
 from rlcourse.catalog import LESSONS, NOTEBOOKS
 from rlcourse.cli import main
-from tests.browser import jupyterlab
 from tests.tasks import small
+from tools.browser import jupyterlab
 from tools.sync import ROOT
 
 TRAIN_ALL = """

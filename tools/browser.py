@@ -7,9 +7,11 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Page, sync_playwright
 
 OFFLINE = [
     "--disable-background-networking",
@@ -18,15 +20,19 @@ OFFLINE = [
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
+SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false"},
+    "notebook-extension/tracker": {"windowingMode": "none"},  # also draw cells that are off screen
+}
 
 
-def find_browser():
+def find_browser() -> str | None:
     names = [os.environ.get("RLCOURSE_BROWSER"), "chromium", "chromium-browser", "google-chrome"]
     return next(filter(None, (shutil.which(name) for name in names if name)), None)
 
 
 @contextmanager
-def jupyterlab(notebooks, scratch):
+def jupyterlab(notebooks: Path | None, scratch: Path) -> Iterator[str]:
     """Start `rlcourse lab`, and give the address of a notebook in it, with {} for its name."""
     private = ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR")
     token = secrets.token_hex()
@@ -41,9 +47,10 @@ def jupyterlab(notebooks, scratch):
         "--LabApp.extension_manager=readonly",
         "--LabApp.expose_app_in_browser=True",
     ]
-    quiet = scratch / private[0] / "lab/user-settings/@jupyterlab/apputils-extension"
-    quiet.mkdir(parents=True)
-    (quiet / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+    for name, settings in SETTINGS.items():
+        path = scratch / private[0] / f"lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(settings))
     log, folder = scratch / "lab.log", [str(notebooks)] if notebooks else []
     with log.open("w") as file:
         server = subprocess.Popen(
@@ -69,7 +76,7 @@ def jupyterlab(notebooks, scratch):
 
 
 @contextmanager
-def open_notebook(address, height=1100):
+def open_notebook(address: str, height: int = 1100) -> Iterator[Page]:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=find_browser(), args=OFFLINE)
         page = browser.new_page(viewport={"width": 1400, "height": height})
@@ -83,6 +90,6 @@ def open_notebook(address, height=1100):
         browser.close()
 
 
-def command(page, name):
+def command(page: Page, name: str) -> None:
     """Run one of JupyterLab's commands, without waiting for it."""
     page.evaluate("name => { window.jupyterapp.commands.execute(name) }", name)
