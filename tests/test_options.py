@@ -1,6 +1,7 @@
 """Every setting does something, and does what its help says."""
 
 import copy
+from functools import cache
 
 import pytest
 import torch
@@ -53,6 +54,9 @@ def trained(lesson, env=None, **settings):
     return rlcourse.train(lesson, env or task_for(lesson), progress=False, **defaults | settings)
 
 
+untouched = cache(trained)  # for tests that only read the run
+
+
 def own_settings(lesson):
     """Leaves out what a lesson only hands on to an earlier lesson's code, where it is tested."""
     handed_on = {
@@ -72,7 +76,7 @@ def own_settings(lesson):
     ("lesson", "name"), [(x, name) for x in LESSONS for name in own_settings(x)]
 )
 def test_every_setting_changes_what_is_learned(lesson, name):
-    usual = trained(lesson)
+    usual = untouched(lesson)
     value = getattr(usual.config, name)
     if name == "activation":
         other = "relu" if value == "tanh" else "tanh"

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,20 +23,25 @@ ISOLATED = ["unshare", "--map-root-user", "--net", "--pid", "--kill-child", "--m
 ISOLATED += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-@pytest.mark.parametrize("scenario", ["cluster", "local"])
-def test_on_loopback(scenario, tmp_path):
+def test_on_loopback(tmp_path):
+    """Both scenarios at once, since the local one ends by waiting a minute for Ray to give up."""
     if not find_spec("ray"):
         pytest.skip("Ray is not installed")
     try:
         subprocess.run([*ISOLATED, "true"], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError) as error:
         pytest.skip(f"no network namespace can be made: {getattr(error, 'stderr', error)}")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(run_isolated, ["local", "cluster"], [tmp_path] * 2))
+
+
+def run_isolated(scenario, folder):
     with tempfile.TemporaryDirectory() as home:  # short, since Ray puts sockets in it
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         environment = {name: value for name, value in os.environ.items() if "RAY_" not in name}
         environment |= {"HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
         environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
-        script = [sys.executable, ROOT / "tests/ray_cluster.py", scenario, tmp_path]
+        script = [sys.executable, ROOT / "tests/ray_cluster.py", scenario, folder]
         subprocess.run([*ISOLATED, *script], env=environment, check=True, timeout=900)
 
 
