@@ -4,6 +4,7 @@ from importlib import import_module
 
 import pytest
 import torch
+from IPython.core.error import StdinNotImplementedError
 from torch.nn import functional
 
 import rlcourse
@@ -96,10 +97,15 @@ def unwritten(*_):
     raise NotImplementedError
 
 
+def asks_for_input(*_):
+    raise StdinNotImplementedError("nobody is there")
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
         (unwritten, r'(?s)Not written yet.*check.reference\("clipped_loss"\)'),
+        (asks_for_input, "raised StdinNotImplementedError"),
         (lambda r, a, c: None, "return missing"),
         (lambda r, a, c: r.mean().item(), "not a tensor"),
         (lambda r, a, c: r * a, r"shape \[\], not \[6\]"),

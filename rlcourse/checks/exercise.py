@@ -97,9 +97,9 @@ class Exercise:
                 **{name: given[name] for name in self.keywords},
             )
             gradients, mixed = (_gradients(value, leaves, last) for last in (1, 2))
-        except NotImplementedError:
-            raise _Unusable("Not written yet.") from None
         except Exception as error:
+            if type(error) is NotImplementedError:  # input() raises a subclass when grading
+                raise _Unusable("Not written yet.") from None
             lines = [frame.line for frame in traceback.extract_tb(error.__traceback__)[1:2]]
             where = f" in the line\n    {lines[0]}\n" if lines and lines[0] else ": "
             hint = self.shape_hint if "must match the size" in str(error) else ""
