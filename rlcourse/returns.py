@@ -36,7 +36,7 @@ def gae(
     """Generalised advantage estimates (Schulman et al., 2016).
 
     `next_values[t]` is the value of the true successor of step t, also at a time limit.
-    Termination stops the bootstrap; either ending stops the trace.
+    Termination stops the bootstrap; either ending stops the sum.
     """
     same_shape(terminated=terminated, truncated=truncated)
     errors = td_errors(rewards, values, next_values, terminated, gamma=gamma)

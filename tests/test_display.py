@@ -11,6 +11,7 @@ from rlcourse.display import explore, plot, plot_comparison, replay, style
 from rlcourse.display.chart import Chart
 from rlcourse.display.live import Pacer
 from rlcourse.experiments import compare, mean_interval
+from rlcourse.reference import reference_band
 from tests.tasks import SMALL, Counter
 
 
@@ -96,3 +97,15 @@ def test_a_live_panel_finds_the_scale_of_a_metric_that_starts_at_zero():
         run.history.record(Progress(step, {"kl": value}), [], 0.0)
         chart.png([run], goal=10, final=False)
     assert chart._diagnostics[0]._axes.get_ylim()[1] < 0.01
+
+
+def test_the_legend_keeps_off_the_line_and_the_band():
+    chart, run = Chart(), rlcourse.start("bc")  # its band soon reaches the top
+    for step in range(100, 3001, 100):
+        run.history.record(Progress(step, {}), [(-1400.0, 200)], 0.0)
+    chart.png([run], goal=3000)
+    axes = chart._main._axes
+    box = axes.get_legend().get_window_extent().transformed(axes.transData.inverted())
+    band = reference_band("bc", "Pendulum-v1")
+    under = [low for step, low in zip(band.steps, band.low, strict=True) if box.containsx(step)]
+    assert -1400 < box.y0 < box.y1 < min(under)

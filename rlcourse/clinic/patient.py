@@ -48,10 +48,15 @@ class Patient:
         """Train the patient again with `part` in place of the faulty function."""
         symptom, treated = self._case.symptom, self._case.trained(part)
         runs = self.run, treated, self.twin
-        before, after, usual = (f"{symptom.measure(run):.3g}" for run in runs)
+        before, after, usual = (_three_digits(symptom.measure(run)) for run in runs)
         print(f"{symptom.name.capitalize()} was {before}, and is now {after} (healthy: {usual}).")
         if symptom.shows_in(treated):
             raise CheckFailed("The symptom is still there. Does the function pass its check?")
+
+
+def _three_digits(number: float) -> str:
+    """Written out, as 1,300 and not 1.3e+03."""
+    return f"{float(f'{number:.3g}'):,.10g}"
 
 
 class Question:

@@ -102,7 +102,7 @@ class _Panel:
         x_label = runs[-1].config.counts * self._has_x_label
         if self._main:
             style.label(axes, x_label, "return of training episodes", runs[-1].task)
-            style.legend(axes, self._emptiest_place(lines, goal))
+            style.legend(axes, self._emptiest_place(lines, band, goal))
         else:
             style.label(axes, x_label, title=self.name.replace("_", " "))
         self._canvas.restore_region(self._blank)
@@ -110,15 +110,26 @@ class _Panel:
             axes.draw(self._canvas.get_renderer())
         self._background = self._canvas.copy_from_bbox(self._region)
 
-    def _emptiest_place(self, lines: Sequence[tuple[np.ndarray, np.ndarray]], goal: int) -> str:
+    def _emptiest_place(
+        self, lines: Sequence[tuple[np.ndarray, np.ndarray]], band: Band | None, goal: int
+    ) -> str:
         """Matplotlib's own choice is slow, and cannot see the growing line."""
         steps, values = np.concatenate(lines, axis=1)
-        height, size = np.interp(values, self._limits, (0, 1)), 0.12 + 0.08 * len(lines)
-        rows = {"lower": height < size, "upper": height > 1 - size}
-        rows["center"] = abs(height - 0.5) < size / 2
-        sides = {"right": steps > 0.5 * goal, "left": steps < 0.5 * goal}
+        shapes = [np.array([steps, values, values])]  # the lines first: the band settles ties
+        shapes += [np.array([band.steps, band.low, band.high])] if band else []
+        size = 0.12 + 0.08 * len(lines)
+
+        def covered(place: str) -> list[int]:
+            row, side = place.split()
+            bottom = {"lower": 0, "center": (1 - size) / 2, "upper": 1 - size}[row]
+            start, end = np.interp((bottom, bottom + size), (0, 1), self._limits)
+            return [
+                np.sum(((x > goal / 2) == (side == "right")) & (high > start) & (low < end))
+                for x, low, high in shapes
+            ]
+
         places = ("lower right", "upper left", "upper right", "lower left", "center right")
-        return min(places, key=lambda at: (rows[at.split()[0]] & sides[at.split()[1]]).sum())
+        return min(places, key=covered)
 
 
 class Chart:

@@ -35,5 +35,5 @@ def drifting(demonstrated: Any, paths: Sequence[Any], drifts: Sequence[Any]) -> 
     phase_plane(left)
     style.legend(left, "upper center")
     right.set_ylim(-0.05, max(1.0, 1.05 * max(float(max(drift)) for drift in drifts)))
-    style.label(right, "step", "distance from the nearest demonstrated state")
+    style.label(right, "step", "distance from the demonstrations")
     return figure
