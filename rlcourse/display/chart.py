@@ -104,7 +104,7 @@ class _Panel:
             style.label(axes, x_label, "return of training episodes", runs[-1].task)
             style.legend(axes, self._emptiest_place(lines, band, goal))
         else:
-            style.label(axes, x_label, title=self.name.replace("_", " "))
+            style.label(axes, x_label, title=style.in_words(self.name))
         self._canvas.restore_region(self._blank)
         if self.name:
             axes.draw(self._canvas.get_renderer())

@@ -30,7 +30,7 @@ def plot_comparison(
         axes[-1].plot(row + np.linspace(-0.2, 0.1, len(scores)), scores, "o", ms=4, color=colour)
         axes[-1].plot([row + 0.25] * 2, [low, high], row + 0.25, mean, "_", color="black", lw=1)
     for panel, name in zip(axes, names, strict=False):
-        shown = "return of training episodes" if name == "return" else name.replace("_", " ")
+        shown = "return of training episodes" if name == "return" else style.in_words(name)
         style.label(panel, "environment steps", shown)
         style.step_axis(panel, 4)
     if metric and log:

@@ -77,7 +77,7 @@ def stored_replay(lesson: str, task: str) -> Replay:
 
 def _film(run: Run, label: str, seed: int, greedy: bool) -> tuple[list[Image.Image], int]:
     """The frames of an episode, and the milliseconds to show each."""
-    font = ImageFont.load_default(12)
+    font, prefix = ImageFont.load_default(12), f"{label}: " if label else ""
     with (
         Isolation(derive_seed(seed, Purpose.EVALUATION), run.device).active(),
         closing(Envs(run.env, 1, range(seed, seed + 1), render=True, once=True)) as envs,
@@ -86,11 +86,11 @@ def _film(run: Run, label: str, seed: int, greedy: bool) -> tuple[list[Image.Ima
         frames, steps = [], 0
         for _ in play(run.agent, envs, greedy, stride * _MOST_FRAMES):
             if steps % stride == 0:
-                frames.append(_captioned(envs, f"{label}  step {steps}", font))
+                frames.append(_captioned(envs, f"{prefix}step {steps}", font))
             steps += 1
         envs.cut_off()
         total = envs.take_episodes()[0][0]
-        frames.append(_captioned(envs, f"{label}  step {steps}, return {total:.4g}", font))
+        frames.append(_captioned(envs, f"{prefix}step {steps}, return {total:.4g}", font))
         return frames, min(round(1000 * stride / envs.frames_per_second), 250)
 
 
@@ -100,7 +100,7 @@ def _captioned(envs: Envs, text: str, font: Any) -> Image.Image:
     frame = Image.new("RGB", (max(width, 230), _HEIGHT + _CAPTION), "white")
     small = picture.resize((width, _HEIGHT), Image.Resampling.BOX)
     frame.paste(small, ((frame.width - width) // 2, _CAPTION))
-    ImageDraw.Draw(frame).text((6, 3), text.strip(), fill="black", font=font)
+    ImageDraw.Draw(frame).text((6, 3), text, fill="black", font=font)
     return frame
 
 

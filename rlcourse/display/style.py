@@ -61,6 +61,11 @@ def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
     axes.set_title(title, fontsize=FONT_SIZE + 1, parse_math=False, y=1.0)
 
 
+def in_words(metric: str) -> str:
+    """A metric's name as the lessons' prose writes it."""
+    return " ".join(word.upper() if word in ("kl", "q") else word for word in metric.split("_"))
+
+
 def legend(axes: Axes, where: Any = "best") -> None:
     box = axes.legend(loc=where, fontsize=FONT_SIZE - 1, framealpha=0.85, edgecolor="none")
     for text in box.get_texts():
