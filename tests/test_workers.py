@@ -21,7 +21,7 @@ from rlcourse import NonFiniteError, UsageError, WorkerError
 from rlcourse.display import dashboard
 from rlcourse.envs import Envs
 from rlcourse.lessons import a3c, impala
-from rlcourse.workers import Workers, child
+from rlcourse.workers import Workers, child, parcels
 from tests.tasks import Counter, Sabotaged, same_state, weights
 from tools.sync import ROOT
 
@@ -348,3 +348,16 @@ def test_a_task_that_cannot_be_sent_is_explained():
     lock = threading.Lock()
     with pytest.raises(UsageError, match=r"cannot be sent to a worker.*lock"):
         rlcourse.train((impala.Config, impala.Agent, impala.train), lambda: lock and Counter())
+
+
+def test_a_worker_does_not_register_a_modules_task_twice(tmp_path, monkeypatch, recwarn):
+    entry = "gymnasium.envs.classic_control:CartPoleEnv"
+    (tmp_path / "own.py").write_text(f"import gymnasium\ngymnasium.register('Own-v0', {entry!r})")
+    monkeypatch.syspath_prepend(tmp_path)
+    Envs("own:Own-v0", 1)
+    sent = parcels.parcel("item", "own:Own-v0")
+    del sys.modules["own"], gymnasium.registry["Own-v0"]  # as in a new process
+    assert parcels.opened(sent) == "item"
+    Envs("own:Own-v0", 1)
+    del sys.modules["own"], gymnasium.registry["Own-v0"]
+    assert not [warning for warning in recwarn if "Overriding" in str(warning.message)]
