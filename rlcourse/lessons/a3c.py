@@ -60,7 +60,8 @@ class SharedAdam(nn.Module):
             steps += 1
             square += average_change(square, gradient.square(), 0.999)
             mean += average_change(mean, gradient, 0.9)
-            self.shared[index] -= learning_rate * adam_direction(mean, square, steps.item())
+            direction = adam_direction(mean, square, steps.item()).clamp(-8, 8)  # if v lost a write
+            self.shared[index] -= learning_rate * direction
         self.read()
         return norm
 
@@ -92,6 +93,12 @@ def Agent(observation_space: Space, action_space: Space, config: Config) -> Any:
     return kind(observation_space, action_space, config)
 
 
+def warming_up(agent: Any, config: Config) -> bool:
+    """Each worker needs its share of SAC's random steps, however late it starts."""
+    share = min(config.warmup_steps // config.workers, config.buffer_size)
+    return config.base == "sac" and (agent.step < config.warmup_steps or len(agent.replay) < share)
+
+
 def update(agent: Any, rollout: Rollout, config: Config) -> dict[str, float]:
     if config.base == "a2c":
         if config.normalize_rewards:
@@ -99,11 +106,10 @@ def update(agent: Any, rollout: Rollout, config: Config) -> dict[str, float]:
         return a2c.update(agent, rollout, config)
 
     agent.replay.add(rollout)
-    if agent.step <= config.warmup_steps:
+    if warming_up(agent, config):
         return {}
-    due = int(
-        rollout.rewards.numel() * config.updates_per_step + torch.rand(())
-    )  # right on average
+    # Rounded up or down at random, so that it is right on average.
+    due = int(rollout.rewards.numel() * config.updates_per_step + torch.rand(()))
     beta = sac.rising_beta(config, agent.step)
     batches = (agent.replay.sample(config.batch_size, beta) for _ in range(due))
     return mean_metrics([sac.update(agent, batch, config) for batch in batches])
@@ -114,8 +120,7 @@ def work(
 ) -> tuple[dict[str, float], Rollout | None]:
     """One turn of a worker. `step` is the count of all workers' steps, for the schedules."""
     agent.step, off_policy = step, config.base == "sac"
-    warming_up = off_policy and step < config.warmup_steps
-    rollout = collect(agent, envs, config.rollout_steps, at_random=warming_up)
+    rollout = collect(agent, envs, config.rollout_steps, at_random=warming_up(agent, config))
     if metrics := update(agent, rollout, config):
         optimizer = agent.critic_optimizer if off_policy else agent.optimizer
         metrics = {"staleness": optimizer.staleness} | metrics

@@ -41,7 +41,7 @@ def by_steps_and_seconds(outcomes: Mapping[str, Outcome]) -> style.Picture:
             axes.fill_between(x, low, high, color=colour, alpha=0.18, lw=0)
     style.step_axis(left)
     right.set_xlim(left=0)
-    style.label(left, "environment steps", "return of training episodes, 95% interval")
+    style.label(left, "environment steps", "training return, 95% interval")
     style.label(right, "seconds, with the start of the workers")
     style.legend(left)
     return figure
