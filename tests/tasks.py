@@ -95,3 +95,17 @@ def same_state(first, second):
 
 def weights(module):
     return torch.cat([parameter.detach().flatten() for parameter in module.parameters()])
+
+
+def verdicts(lesson, cells):
+    """What `grade` finds wrong with each exercise, but in this process."""
+    from rlcourse.checks.checker import exercises_of
+    from rlcourse.classroom import marking, slicing
+
+    statements, _ = slicing.parse(cells)
+    plan = {name: slicing.needed(statements, name) for name in exercises_of(lesson)}
+    assert "rlcourse.train(" not in str(plan)
+    return {
+        name: marking.problem_with(lesson, name, code) if code else "It is missing."
+        for name, code in plan.items()
+    }

@@ -1,0 +1,95 @@
+"""What earlier releases left in people's hands, and how to exercise it.
+
+A release's folder holds the code cells of its notebooks, the names of its modules, and runs that it
+saved, with what they did. Never edit one. `python -m tests.released.freeze NAME` adds a folder.
+"""
+
+import ast
+import json
+import sys
+import types
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from rlcourse.buffers import collect
+from rlcourse.data import Batch, Rollout
+from rlcourse.envs import Envs
+from rlcourse.unrolls import Unroll
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.json"))
+
+
+def cells(path):
+    return ["".join(cell["source"]) for cell in json.loads(path.read_bytes())["cells"]]
+
+
+def imports(path):
+    nodes = (node for source in cells(path) for node in ast.walk(ast.parse(source)))
+    return [ast.unparse(node) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom)]
+
+
+def lesson_code(release, lesson):
+    """The exported cells of that release's notebook, run on the package as it is now."""
+    (path,) = release.glob(f"**/*[0-9]_{lesson}.ipynb")
+    module = sys.modules[name] = types.ModuleType(name := f"released_{lesson}")
+    exec("\n".join(cell for cell in cells(path) if cell.startswith("# export\n")), vars(module))
+    return module
+
+
+def observations(run, count=6):
+    """Members of the task's space that depend on no library's random numbers."""
+    space = Envs(run.env).observation_space
+    waves = np.sin(np.arange(count * space.shape[0]) * 2.3).reshape(count, -1)
+    return np.clip(waves, space.low, space.high).astype(space.dtype)
+
+
+def experience(run):
+    """A rollout to keep, with terminations and time limits whatever the task."""
+    torch.manual_seed(0)
+    step = run.agent.step
+    columns = vars(collect(run.agent, Envs(run.env, 4), 8, at_random=True))
+    run.agent.step, chance = step, torch.rand(8, 4)
+    columns |= {"terminated": chance < 0.25, "truncated": chance > 0.9}
+    return {name: column.numpy() for name, column in columns.items()}
+
+
+def _given(lesson, code, run, rollout):
+    """The experience, in the form that the lesson's `update` takes."""
+    columns = {name: column.flatten(0, 1) for name, column in vars(rollout).items()}
+    del columns["truncated"]
+    batch = Batch(**columns, weights=torch.linspace(0.5, 1, 32))
+    if lesson in ("sqil", "dsac"):
+        sqil = getattr(code, "sqil", code)
+        first, second = (
+            Batch(**{name: v[half::2] for name, v in vars(batch).items() if v is not None})
+            for half in (0, 1)
+        )
+        return sqil.prepare(run.agent, sqil.mix(first, second), run.config)
+    if lesson == "reinforce":
+        return code.Episodes(
+            rollout.observations, rollout.actions, rollout.rewards, ~rollout.terminated
+        )
+    if lesson == "impala":
+        kept = ("actions", "rewards", "terminated", "truncated")
+        return Unroll(
+            **{name: getattr(rollout, name) for name in kept},
+            observations=torch.cat([rollout.observations, rollout.next_observations[-1:]]),
+            log_probs=torch.linspace(-1.5, -0.2, 32).view(8, 4),
+            final_observations=rollout.next_observations.transpose(0, 1)[rollout.truncated.T],
+            versions=torch.zeros(4, dtype=torch.long),
+        )
+    return batch if lesson in ("sac", "discrete_sac", "bc") else rollout
+
+
+def update(lesson, code, run, arrays):
+    """How far one call of `code.update` moves each parameter, by name."""
+    rollout = Rollout(**{name: torch.from_numpy(values) for name, values in arrays.items()})
+    before = {name: value.detach().clone() for name, value in run.agent.named_parameters()}
+    torch.manual_seed(0)
+    code.update(run.agent, _given(lesson, code, run, rollout), run.config)
+    return {
+        name: (value.detach() - before[name]).numpy()
+        for name, value in run.agent.named_parameters()
+    }
