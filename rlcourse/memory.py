@@ -1,7 +1,8 @@
-"""How much memory there is, so that a request for more can be refused before it is tried."""
+"""The computer's memory: how much there is, and keeping hold of what training frees."""
 
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -11,3 +12,11 @@ def total_memory() -> int:
     """Bytes in the machine, or in the container if that has fewer."""
     limits = [Path(name).read_text().strip() for name in _CONTAINER_LIMITS if Path(name).exists()]
     return min([psutil.virtual_memory().total, *(int(text) for text in limits if text.isdigit())])
+
+
+def keep_freed_blocks() -> None:
+    """Spare each minibatch the page faults of asking the system for its memory anew.
+
+    glibc hands blocks from 128 kB back at once, until it has seen a larger one freed.
+    """
+    np.empty(8_000_000, np.uint8)

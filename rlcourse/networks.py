@@ -1,13 +1,15 @@
-"""Networks that fit themselves to a task's spaces. They take rows [..., D] of observations."""
+"""Networks that fit themselves to a task's spaces. They take rows [..., D] of observations.
+
+They are ordinary modules: replace, add, hook or reparametrise any layer. The activation follows
+each entry of `layers`.
+"""
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from gymnasium import Space
 from torch import Tensor, nn
-from torch.nn import functional
 
 from rlcourse.config import BaseConfig
 from rlcourse.distributions import (
@@ -18,12 +20,6 @@ from rlcourse.distributions import (
     SquashedGaussian,
 )
 from rlcourse.envs.spaces import ActionCodec, Image, ObservationCodec
-
-
-def _linear(layer: nn.Module, features: Tensor) -> Tensor:
-    """`layer(features)`. At our sizes a module's call and look-ups cost as much as the product."""
-    own: Any = layer._parameters
-    return functional.linear(features, own["weight"], own["bias"])
 
 
 def _hidden_layer(inputs: int, outputs: int) -> nn.Linear:
@@ -70,7 +66,7 @@ class _Encoder(nn.Module):
     def __init__(self, observation_space: Space, config: BaseConfig) -> None:
         super().__init__()
         codec = ObservationCodec(observation_space)
-        self._activation = torch.tanh_ if config.activation == "tanh" else torch.relu_
+        self.activation = torch.tanh if config.activation == "tanh" else torch.relu
         self._widths = [math.prod(image.shape) for image in codec.images]
         self._widths.append(codec.size - sum(self._widths))
         convolutions = [_Convolutions(image) for image in codec.images]
@@ -95,13 +91,12 @@ class Trunk(_Encoder):
 
     def __init__(self, observation_space: Space, config: BaseConfig) -> None:
         super().__init__(observation_space, config)
-        self._layers = _hidden_layers(self._encoded_size, config)
-        self.layers = nn.ModuleList(self._layers)  # the plain list is faster to walk
+        self.layers = nn.ModuleList(_hidden_layers(self._encoded_size, config))
 
     def forward(self, observations: Tensor) -> Tensor:
         features = self._encode(observations)
-        for layer in self._layers:
-            features = self._activation(_linear(layer, features))
+        for layer in self.layers:
+            features = self.activation(layer(features))
         return features
 
 
@@ -178,8 +173,7 @@ class _StackedLinear(nn.Module):
         self.bias = nn.Parameter(torch.stack([layer.bias.detach()[None] for layer in layers]))
 
     def forward(self, features: Tensor) -> Tensor:
-        own: Any = self._parameters
-        return torch.baddbmm(own["bias"], features, own["weight"])
+        return torch.baddbmm(self.bias, features, self.weight)
 
 
 class Critics(_Encoder):
@@ -201,8 +195,7 @@ class Critics(_Encoder):
         super().__init__(observation_space, config)
         self._count, self._outputs = count, outputs
         networks = [_hidden_layers(self._encoded_size + action_size, config) for _ in range(count)]
-        self._layers = list(map(_StackedLinear, zip(*networks, strict=True)))
-        self.layers = nn.ModuleList(self._layers)
+        self.layers = nn.ModuleList(map(_StackedLinear, zip(*networks, strict=True)))
         self.head = _StackedLinear([_output_layer(config.hidden_size, outputs or 1)] * count)
 
     def forward(self, observations: Tensor, actions: Tensor | None = None) -> Tensor:
@@ -210,7 +203,7 @@ class Critics(_Encoder):
         if actions is not None:
             features = torch.cat([features, actions], -1)
         features = features.expand(self._count, -1, -1)
-        for layer in self._layers:
-            features = self._activation(layer.forward(features))
+        for layer in self.layers:
+            features = self.activation(layer(features))
         values = self.head(features)
         return values if self._outputs else values.squeeze(-1)

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._utils import _flatten_dense_tensors, _unflatten_dense_tensors
 
+from rlcourse._util.shortcuts import with_shortcut
 from rlcourse.errors import NonFiniteError
+
+Slot = tuple[Tensor, Tensor, Tensor, Tensor]
 
 
 class Adam(nn.Module):
-    """PyTorch's fused Adam, with its statistics as buffers so that they are saved with the agent.
+    """Adam, with its statistics as buffers so that they are saved with the agent.
 
-    It also spares each process the second or so that `torch.optim.Adam` spends on imports.
+    Like any optimiser, it trains the parameters that it was made with: after replacing or adding a
+    layer, make it again.
     """
 
     def __init__(self, parameters: Iterable[Tensor]) -> None:
@@ -32,26 +34,9 @@ class Adam(nn.Module):
         if the loss or its gradient is not finite.
         """
         gradients, norm = self.gradients(loss, max_grad_norm)
-        state: list[Any] = list(self._buffers.values())
-        means, squares, steps = ([state[3 * i + part] for i in gradients] for part in range(3))
-        # The kernels behind `torch.optim.Adam(fused=True)`. Its wrapper takes longer than they do.
-        torch._foreach_add_(steps, 1)
+        slots = self.slots()
         with torch.no_grad():
-            torch._fused_adam_(
-                [self._trained[i] for i in gradients],
-                list(gradients.values()),
-                means,
-                squares,
-                [],
-                steps,
-                lr=learning_rate,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=0.0,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-            )
+            _adam_step([slots[i] for i in gradients], list(gradients.values()), learning_rate)
         return norm
 
     def gradients(self, loss: Tensor, max_grad_norm: float) -> tuple[dict[int, Tensor], float]:
@@ -59,20 +44,39 @@ class Adam(nn.Module):
         if not math.isfinite(loss.item()):
             raise NonFiniteError(_diverged(f"The loss is {loss.item()}"))
         found = torch.autograd.grad(loss, self._trained, allow_unused=True)
-        used = {i: found[i].contiguous() for i in range(len(found)) if found[i] is not None}
-        flat = _flatten_dense_tensors(list(used.values()))
-        norm = float(torch.linalg.vector_norm(flat))
+        used = [i for i, gradient in enumerate(found) if gradient is not None]
+        gradients, norm = _clipped([found[i].contiguous() for i in used], max_grad_norm)
         if not math.isfinite(norm):
             raise NonFiniteError(_diverged(f"The gradient of the loss has norm {norm}"))
-        if 0 < max_grad_norm < norm:
-            pieces = _unflatten_dense_tensors(flat * (max_grad_norm / norm), list(used.values()))
-            used = dict(zip(used, pieces, strict=True))
-        return used, norm
+        return dict(zip(used, gradients, strict=True)), norm
 
-    def slots(self) -> list[tuple[Tensor, Tensor, Tensor, Tensor]]:
+    def slots(self) -> list[Slot]:
         """Each parameter, the running means of its gradient and of its square, and its steps."""
-        state: list[Any] = list(self._buffers.values())
+        state = _own_buffers(self)
         return list(zip(self._trained, state[0::3], state[1::3], state[2::3], strict=True))
+
+
+@with_shortcut  # a faster way to the same result, where this PyTorch has one
+def _adam_step(slots: list[Slot], gradients: list[Tensor], rate: float) -> None:
+    for (parameter, mean, square, steps), gradient in zip(slots, gradients, strict=True):
+        count = float(steps.add_(1))
+        mean.lerp_(gradient, 1 - 0.9)
+        square.lerp_(gradient.square(), 1 - 0.999)
+        spread = (square / (1 - 0.999**count)).sqrt()
+        parameter -= rate * mean / (1 - 0.9**count) / (spread + 1e-8)
+
+
+@with_shortcut
+def _clipped(gradients: list[Tensor], longest: float) -> tuple[list[Tensor], float]:
+    norm = float(torch.linalg.vector_norm(torch.cat([part.flatten() for part in gradients])))
+    if 0 < longest < norm:
+        gradients = [part * (longest / norm) for part in gradients]
+    return gradients, norm
+
+
+@with_shortcut
+def _own_buffers(module: nn.Module) -> list[Tensor]:
+    return list(module.buffers(recurse=False))
 
 
 def _diverged(what: str) -> str:
@@ -88,14 +92,8 @@ def decayed(start: float, floor: float, progress: float) -> float:
 
 
 @torch.no_grad()
+@with_shortcut
 def polyak(target: nn.Module, source: nn.Module, tau: float) -> None:
     """Move each parameter of `target` the fraction `tau` of the way to `source`."""
-    torch._foreach_lerp_(_parameters(target), _parameters(source), tau)
-
-
-def _parameters(module: nn.Module) -> list[Tensor]:
-    """`module.parameters()` spends most of its time on names, which we do not need."""
-    found: list[Any] = [*module._parameters.values()]
-    for child in module._modules.values():
-        found += _parameters(child) if child is not None else []
-    return list({id(tensor): tensor for tensor in found if tensor is not None}.values())
+    for slow, current in zip(target.parameters(), source.parameters(), strict=True):
+        slow.lerp_(current, tau)

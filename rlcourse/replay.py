@@ -74,6 +74,8 @@ class _Replay(nn.Module):
         self._exponent = priority_exponent
         self._tree = SumTree(capacity) if priority_exponent > 0 else None
         self._largest = 1.0  # of the priorities so far, raised to the exponent
+        self.register_state_dict_post_hook(_Replay._save)
+        self.register_load_state_dict_pre_hook(_Replay._load)
 
     def __len__(self) -> int:
         return min(self._added, self.capacity)
@@ -137,14 +139,13 @@ class _Replay(nn.Module):
             state["largest"] = np.array(self._largest)
         return state
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+    def _save(self, destination: Any, prefix: str, _metadata: Any) -> None:
         """Only the filled rows are saved."""
         destination |= {prefix + name: torch.from_numpy(v) for name, v in self._state().items()}
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *_: Any) -> None:
-        state = {
-            key[len(prefix) :]: v.numpy() for key, v in state_dict.items() if key.startswith(prefix)
-        }
+    def _load(self, state_dict: Any, prefix: str, *_: Any) -> None:
+        own = [key for key in state_dict if key.startswith(prefix)]
+        state = {key.removeprefix(prefix): state_dict.pop(key).numpy() for key in own}
         if state.keys() != self._state().keys() or state["capacity"] != self.capacity:
             raise ValueError("The saved replay has another size or kind of priority.")
         self._added = int(state["added"])

@@ -36,6 +36,7 @@ class Demonstrations(nn.Module):
         super().__init__()
         for name in _COLUMNS:
             self.register_buffer(name, torch.empty(0))
+        self.register_load_state_dict_pre_hook(Demonstrations._take_shapes)
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -58,5 +59,5 @@ class Demonstrations(nn.Module):
             weights=torch.ones(size),
         )
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *_: Any) -> None:
+    def _take_shapes(self, state_dict: Any, prefix: str, *_: Any) -> None:
         self.hold({name: state_dict[prefix + name] for name in _COLUMNS})

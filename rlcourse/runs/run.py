@@ -20,7 +20,8 @@ from rlcourse.envs import Envs
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.tasks import EnvSource
 from rlcourse.errors import NonFiniteError, UsageError
-from rlcourse.runs import storage
+from rlcourse.memory import keep_freed_blocks
+from rlcourse.runs import storage, untrained
 from rlcourse.runs.evaluation import Evaluation, evaluate
 from rlcourse.runs.history import History
 from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
@@ -72,6 +73,7 @@ class Run:
             self._envs = envs = Envs(env, copies, seed, stagger=True)
             self.placement = devices.choose(config, envs.observation_space)
             self.agent = lesson.Agent(envs.observation_space, envs.action_space, config)
+        keep_freed_blocks()
         self._observations = ObservationCodec(envs.observation_space)
         self._actions = ActionCodec(envs.action_space)
         self._envs_in_doubt = False
@@ -123,6 +125,7 @@ class Run:
 
     def _train(self, goal: int | None) -> Iterator[Progress]:
         began = self.step
+        untrained.warn(self.agent)
         try:
             while self.step < (goal or self.config.total_steps) and (progress := self._advance()):
                 if self.folder and time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:

@@ -1,0 +1,1 @@
+"""Plumbing that a learner need not read."""
