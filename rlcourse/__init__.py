@@ -1,10 +1,11 @@
 """A hands-on course in deep reinforcement learning. The algorithms live in the notebooks."""
 
 from rlcourse import returns
-from rlcourse.api import load, resume, start, train
-from rlcourse.clinic.probing import probe
+from rlcourse._aliases import old_attributes
 from rlcourse.envs.checking import check_task
 from rlcourse.errors import NonFiniteError, UsageError, WorkerError
+from rlcourse.probes.probing import probe
+from rlcourse.runs.api import load, resume, start, train
 from rlcourse.runs.recording import record
 from rlcourse.runs.run import Run
 from rlcourse.sweeps import sweep
@@ -24,3 +25,4 @@ __all__ = [
     "sweep",
     "train",
 ]
+__getattr__ = old_attributes(__name__)

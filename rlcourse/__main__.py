@@ -1,3 +1,3 @@
-from rlcourse.cli import main
+from rlcourse.commands.cli import main
 
 raise SystemExit(main())

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, ClassVar, Self, TypeVar
@@ -108,6 +109,7 @@ class BaseConfig:
     plotted: ClassVar[tuple[str, ...]] = ()  # the live figure's metrics, if not the first four
     counts: ClassVar[str] = "environment steps"  # what `agent.step` and `total_steps` count
     cpu_only: ClassVar[str] = ""  # why the lesson cannot use a GPU, if it cannot
+    with_own_demos: ClassVar[Mapping[str, Any]] = {}  # overrides a preset when `demos` is given
 
     total_steps: int = setting(
         200_000, "Environment steps to train for", 1, 10**10 - 1, slider=(1e4, 1e7), log=True
@@ -180,3 +182,29 @@ class BaseConfig:
         for name in values:
             if name not in known:
                 raise unknown(f"{cls.lesson} setting", name, known)
+
+    def idle_settings(self) -> dict[str, str]:
+        """The settings that do nothing, given the others, each with a reason: "with base=a2c"."""
+        return {}
+
+    def warn_if_idle(self, names: Iterable[str]) -> None:
+        idle = self.idle_settings()
+        if named := [f"{name} does nothing {idle[name]}." for name in names if name in idle]:
+            warnings.warn(" ".join(named), stacklevel=3)
+
+    # What a run asks of its config, so that it need not know the kinds of lesson.
+
+    def equip_agent(self, agent: Any, envs: Any, demos: Any, seed: int) -> None:
+        """Give a new agent what it needs before its first update."""
+        if demos is not None:
+            raise UsageError(
+                f"{self.lesson} does not learn from demonstrations. Use bc, sqil or dsac."
+            )
+
+    def copies_in_run(self) -> int:
+        """Copies of the task that `train` is handed."""
+        return self.num_envs
+
+    def holds_processes(self) -> bool:
+        """Whether `train` must be closed whenever nobody is iterating over it."""
+        return False

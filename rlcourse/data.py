@@ -40,6 +40,7 @@ class Batch:
     terminated: Tensor  # [B] bool
     weights: Tensor  # [B]: how much each row counts in the critic's loss
     rows: Tensor | None = None  # [B]: places in the replay, for setting priorities. -1: none
+    # Lesson 07's additions.
     for_actor: Tensor | None = None  # [B] bool: the rows that train the actor. None: all
     absorbing: Tensor | None = None  # [B] bool: the next state offers only the zero action
 

@@ -13,10 +13,10 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from rlcourse._util.memory import total_memory
 from rlcourse.data import Batch, Rollout
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.errors import NonFiniteError, UsageError
-from rlcourse.memory import total_memory
 from rlcourse.sum_tree import SumTree
 
 _Column = tuple[tuple[int, ...], Any]  # the shape and type of one row's entry

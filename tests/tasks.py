@@ -5,25 +5,23 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from rlcourse.demos.sources import shipped
+from rlcourse.course import LESSONS, SPECS
+from rlcourse.demos import DemoConfig, shipped
+from rlcourse.runs.catalog import find_lesson
 from rlcourse.runs.state import snapshot
 
 SMALL = {"total_steps": 600, "num_envs": 4, "hidden_size": 8}
-_REPLAY = {"warmup_steps": 100, "batch_size": 16, "updates_per_step": 0.05, "buffer_size": 500}
-_INLINE = {"backend": "inline", "rollout_steps": 8}
-_SMALLER = {"sil": {"batch_size": 16, "buffer_size": 300}, "a3c": _INLINE, "impala": _INLINE}
-_SMALLER |= dict.fromkeys(["sac", "discrete_sac", "sqil", "dsac"], _REPLAY)
-_SMALLER["bc"] = {"total_steps": 75, "batch_size": 16}
-IMITATORS = ("bc", "sqil", "dsac")
+IMITATORS = [name for name in LESSONS if issubclass(find_lesson(name).Config, DemoConfig)]
 
 
 def small(lesson):
     """Settings for a run that takes a moment, and fills its replay if it has one."""
-    return SMALL | _SMALLER.get(lesson, {})
+    return SMALL | SPECS[lesson].quick
 
 
 def task_for(lesson):
-    return "Pendulum-v1" if lesson in ("sac", *IMITATORS) else "CartPole-v1"
+    chooses = spaces.Discrete in SPECS[lesson].actions
+    return "CartPole-v1" if chooses and lesson not in IMITATORS else "Pendulum-v1"
 
 
 def demos_for(lesson):
@@ -99,11 +97,10 @@ def weights(module):
 
 def verdicts(lesson, cells):
     """What `grade` finds wrong with each exercise, but in this process."""
-    from rlcourse.checks.checker import exercises_of
-    from rlcourse.classroom import marking, slicing
+    from rlcourse.classroom import grading, marking, slicing
 
     statements, _ = slicing.parse(cells)
-    plan = {name: slicing.needed(statements, name) for name in exercises_of(lesson)}
+    plan = {name: slicing.needed(statements, name) for name in grading.exercises_in(lesson, cells)}
     assert "rlcourse.train(" not in str(plan)
     return {
         name: marking.problem_with(lesson, name, code) if code else "It is missing."

@@ -1,6 +1,5 @@
 import inspect
 import math
-from importlib import import_module
 
 import pytest
 import torch
@@ -8,13 +7,13 @@ from IPython.core.error import StdinNotImplementedError
 from torch.nn import functional
 
 import rlcourse
-from rlcourse.catalog import NOTEBOOKS
-from rlcourse.checks import Checker, CheckFailed
+from rlcourse.checks import CheckFailed
+from rlcourse.course import NOTEBOOKS, SPECS, Checker
 
 EXERCISES = {
     (lesson, name): exercise
     for lesson in NOTEBOOKS
-    for name, exercise in import_module(f"rlcourse.checks.{lesson}").EXERCISES.items()
+    for name, exercise in SPECS[lesson].exercises.items()
 }
 
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 from PIL import Image
 
-from rlcourse.cli import main
+from rlcourse.commands.cli import main
 
 SHORT = ["--set", "total_steps=6e2", "num_envs=4", "--set", "hidden-size=8"]
 

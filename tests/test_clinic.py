@@ -7,12 +7,13 @@ import torch
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.catalog import LESSONS
-from rlcourse.clinic import probing, wiring
-from rlcourse.clinic.answers import PROBES
-from rlcourse.clinic.cases import CASES, SUSPECTS, healthy
-from rlcourse.clinic.patient import Patient
+from rlcourse.course import LESSONS
+from rlcourse.course.debugging import wiring
+from rlcourse.course.debugging.cases import CASES, SUSPECTS, healthy
+from rlcourse.course.debugging.patient import Patient
 from rlcourse.lessons import reinforce
+from rlcourse.probes import probing
+from rlcourse.probes.answers import PROBES
 from tests.tasks import IMITATORS
 
 VALUES = {name for name, probe in PROBES.items() if probe.reads == "value"}

@@ -5,10 +5,10 @@ import pytest
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.catalog import LESSONS, find_lesson
+from rlcourse.course import LESSONS, SPECS
 from rlcourse.lessons.ppo import Agent, Config, train
 from rlcourse.reference import reference_band, reference_experiment
-from tools.benchmark import benchmarked
+from rlcourse.runs.catalog import find_lesson
 from tools.experiments import PLANS
 
 
@@ -74,7 +74,7 @@ def test_a_subclass_may_change_a_default_or_add_a_plain_field():
 def test_every_setting_has_help_and_every_preset_a_current_band(lesson):
     config = find_lesson(lesson).Config
     assert all(setting.help for setting in config.settings().values())
-    for task in benchmarked(lesson):
+    for task in SPECS[lesson].targets:
         stored = config(**reference_band(lesson, task).settings)  # a newer setting has its default
         assert stored == config.for_task(task), "run python -m tools.benchmark"
 

@@ -10,9 +10,9 @@ import ipywidgets
 import pytest
 
 import rlcourse
-from rlcourse.catalog import LESSONS
+from rlcourse.course import LESSONS
 from rlcourse.display import dashboard
-from rlcourse.display.describe import labels
+from rlcourse.figures.labels import labels
 from rlcourse.lessons import a2c
 from tests.tasks import SMALL, Sabotaged, same_state
 
@@ -39,6 +39,7 @@ def test_every_setting_has_a_control_that_shows_its_value_and_help(lesson):
     config = rlcourse.start(lesson).config
     for name, setting in config.settings().items():
         control = panel.controls.widgets[name]
+        assert (name in panel.controls.values) == (name not in config.idle_settings())
         assert control.value == pytest.approx(getattr(config, name))
         assert setting.help in control.get_state().values()
     assert isinstance(panel.controls.widgets["learning_rate"], ipywidgets.FloatLogSlider)

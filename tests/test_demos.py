@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.cli import main
+from rlcourse.commands.cli import main
 from rlcourse.demos.sources import SHIPPED
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from tests.tasks import Counter, Guess, same_state, small

@@ -12,11 +12,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.catalog import LESSONS
 from rlcourse.classroom.grading import code_cells
-from rlcourse.cli import main
+from rlcourse.commands.cli import main
+from rlcourse.course import LESSONS, SPECS
 from rlcourse.display import replay
 from rlcourse.lessons import a2c, impala, ppo
+from rlcourse.runs.catalog import find_lesson
 from tests.fake_gpu import Misplaced, SameDraws, fake_gpu
 from tests.tasks import IMITATORS, SMALL, same_state, small, task_for, weights
 from tools.sync import ROOT
@@ -63,9 +64,9 @@ def steering():
     return Camera(spaces.Box(-1, 2, (2,)))
 
 
-ON_GPU = [lesson for lesson in LESSONS if lesson != "a3c"]
+ON_GPU = [lesson for lesson in LESSONS if not find_lesson(lesson).Config.cpu_only]
 CASES = [(lesson, task_for(lesson), {}) for lesson in ON_GPU]
-CASES += [(x, steering, {}) for x in ON_GPU if x != "discrete_sac"]
+CASES += [(x, steering, {}) for x in ON_GPU if spaces.Box in SPECS[x].actions]
 CASES += [
     ("a2c", choosing, {"target_critic": True, "huber": True, "shared_network": True}),
     ("ppo", lambda: Camera(spaces.MultiDiscrete([2, 3])), {"value_clip": 0.1}),

@@ -8,10 +8,11 @@ import rlcourse
 from rlcourse import UsageError
 from rlcourse.data import Progress
 from rlcourse.display import explore, plot, plot_comparison, replay, style
-from rlcourse.display.chart import Chart
-from rlcourse.display.live import Pacer
-from rlcourse.experiments import compare, mean_interval
+from rlcourse.figures.chart import Chart
+from rlcourse.figures.live import Pacer
 from rlcourse.reference import reference_band
+from rlcourse.sweeps import compare
+from rlcourse.sweeps.statistics import mean_interval
 from tests.tasks import SMALL, Counter
 
 
@@ -43,7 +44,7 @@ def test_a_users_names_are_drawn_as_text():
 def test_the_pacer_keeps_drawing_within_its_share(frame, monkeypatch):
     """On a simulated clock: 20 s of training in updates of 10 ms."""
     run, clock, frames = rlcourse.start("a2c", **SMALL), [0.0], 0
-    monkeypatch.setattr("rlcourse.display.live.time.perf_counter", lambda: clock[0])
+    monkeypatch.setattr("rlcourse.figures.live.time.perf_counter", lambda: clock[0])
     pacer = Pacer(run)
     for update in range(2000):
         run.history.metrics.append({"seconds": update / 100})

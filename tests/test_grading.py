@@ -6,30 +6,26 @@ import psutil
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
-from rlcourse.catalog import NOTEBOOKS
-from rlcourse.checks.checker import exercises_of
-from rlcourse.classroom import grading, marking, slicing
-from rlcourse.cli import main
+from rlcourse.classroom import grading
+from rlcourse.commands.cli import main
+from rlcourse.course import NOTEBOOKS, SPECS
+from rlcourse.course._checker import exercises_of
+from tests.tasks import verdicts
 from tools.sync import ROOT
 
 KL = "def approximate_kl(ratios):\n    return (ratios - 1 - ratios.log()).mean()"
 
 
 def problems(lesson, cells):
-    """As `grade` finds them, but in this process."""
-    statements, _ = slicing.parse(cells)
-    plan = {name: slicing.needed(statements, name) for name in exercises_of(lesson)}
-    assert "rlcourse.train(" not in str(plan)
-    return {name: marking.problem_with(lesson, name, code) for name, code in plan.items() if code}
+    return {
+        name: text for name, text in verdicts(lesson, cells).items() if text != "It is missing."
+    }
 
 
 @pytest.mark.parametrize("lesson", NOTEBOOKS)
 def test_solutions_score_full_and_blanks_nothing(lesson):
-    (solved,) = ROOT.glob(f"notebooks/[0-9][0-9]_{lesson}.ipynb")
-    for path, verdict in [
-        (solved, None),
-        (solved.parent / "exercises" / solved.name, "Not written yet."),
-    ]:
+    for folder, verdict in [("notebooks", None), ("notebooks/exercises", "Not written yet.")]:
+        path = ROOT / folder / SPECS[lesson].notebook
         cells = grading.code_cells(path)
         assert grading.lesson_of(cells) == lesson
         assert problems(lesson, cells) == dict.fromkeys(exercises_of(lesson), verdict)

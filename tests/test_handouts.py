@@ -11,18 +11,18 @@ import urllib.request
 import nbformat
 import pytest
 
-from rlcourse.catalog import LESSONS, NOTEBOOKS
-from rlcourse.cli import main
+from rlcourse.commands.cli import main
+from rlcourse.course import LESSONS, NOTEBOOKS, SPECS
 from tests.tasks import small
 from tools.browser import jupyterlab
 from tools.sync import ROOT
 
 TRAIN_ALL = """
-import json, sys, rlcourse.cli
+import json, sys, rlcourse.commands.cli
 assert rlcourse.__file__.startswith(sys.argv[1]), rlcourse.__file__
 for lesson, settings in json.loads(sys.argv[2]).items():
     words = [f"{name}={value}" for name, value in settings.items()]
-    assert rlcourse.cli.main(["train", lesson, "--out", lesson, "--set", *words]) == 0
+    assert rlcourse.commands.cli.main(["train", lesson, "--out", lesson, "--set", *words]) == 0
 """
 
 
@@ -38,13 +38,14 @@ def init(folder, *options):
 @pytest.mark.parametrize("options", [[], ["--exercises"], ["--colab"], ["--exercises", "--colab"]])
 def test_every_edition_is_whole_and_has_no_dead_links(options, tmp_path):
     written = init(tmp_path, *options)
-    assert [path.stem[3:] for path in written if path.parent == tmp_path] == list(NOTEBOOKS)
+    assert {tmp_path / spec.notebook for spec in SPECS.values()} <= {*written}
+    assert len(written) == len(SPECS) * (1 if options else 2)
     for path in written:
         nbformat.validate(notebook := nbformat.read(path, 4))
         text = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
         for target in re.findall(r"\]\(([\w./-]+\.(?:ipynb|md))", text):
             assert (path.parent / target).exists()
-        blank = "--exercises" in options or path.parent.name == "exercises"
+        blank = "--exercises" in options or path.is_relative_to(tmp_path / "exercises")
         assert any("# solution" in cell.source for cell in notebook.cells) != blank
 
 
@@ -59,7 +60,7 @@ def test_a_learners_work_is_never_overwritten(tmp_path, capsys):
 
 @pytest.mark.parametrize("lesson", NOTEBOOKS)
 def test_a_plain_lesson_without_the_package_says_what_to_do(lesson):
-    (path,) = ROOT.glob(f"notebooks/[0-9][0-9]_{lesson}.ipynb")
+    path = ROOT / "notebooks" / SPECS[lesson].notebook
     first = next(cell.source for cell in cells(path) if cell.cell_type == "code")
     done = subprocess.run([sys.executable, "-I", "-S", "-c", first], capture_output=True, text=True)
     assert "rlcourse init DIR --colab" in done.stderr
@@ -143,7 +144,7 @@ def test_installed_outside_the_checkout(source, fork, tmp_path, monkeypatch):
     settings["impala"] |= {"backend": "processes", "workers": 1}
     subprocess.run([sys.executable, "-c", TRAIN_ALL, site, json.dumps(settings)], check=True)
     subprocess.run([site / "bin/rlcourse", "init", "mine", "--exercises"], check=True)
-    assert len(list(tmp_path.glob("mine/*.ipynb"))) == len(NOTEBOOKS)
+    assert len(list(tmp_path.glob("mine/**/*.ipynb"))) == len(NOTEBOOKS)
 
     with jupyterlab(None, tmp_path) as address:  # in a folder without notebooks, it brings them
         listing = address.format("").replace("lab/tree/", "api/contents")

@@ -252,7 +252,9 @@ def test_the_discriminator_settles_at_the_log_ratio_and_the_penalty_flattens_it(
 def test_the_reward_is_recomputed_by_the_discriminator_of_the_moment(monkeypatch):
     run, _, batch = ending("dsac")
     paid = []
-    monkeypatch.setattr(sac, "update", lambda agent, rows, config: paid.append(rows.rewards) or {})
+    monkeypatch.setattr(
+        sqil, "soft_update", lambda agent, rows, config: paid.append(rows.rewards) or {}
+    )
     for _ in range(2):
         dsac.update(run.agent, batch, run.config)
     assert not torch.equal(*paid)

@@ -8,14 +8,14 @@ import torch
 
 import rlcourse
 from rlcourse.buffers import collect
-from rlcourse.catalog import LESSONS, find_lesson
+from rlcourse.course import LESSONS
 from rlcourse.envs import Envs
 from rlcourse.lessons import a2c, discrete_sac, ppo, sac, sqil
 from rlcourse.returns import gae
+from rlcourse.runs.catalog import find_lesson
 from tests.tasks import SMALL, Counter, small, task_for, weights
 
 BASE = {
-    "reinforce": {},
     "a2c": {"rollout_steps": 8, "normalize_rewards": False, "target_critic": True},
     "ppo": {"rollout_steps": 16, "minibatch_size": 16, "clip": 0.01},
     "sil": {"rollout_steps": 8},
@@ -24,7 +24,6 @@ BASE = {
     "bc": {"demo_episodes": 2},
     "sqil": {"demo_episodes": 2, "cloning_steps": 3, "margin": 0.2, "priority_exponent": 0.6},
     "dsac": {"demo_episodes": 2},
-    "a3c": {},
     "impala": {"lag": 2, "learning_rate": 0.02},
 }
 # These show in other ways, which the tests of imitation, IMPALA, workers and Ray look at.
@@ -50,8 +49,9 @@ OTHER = {
 
 
 def trained(lesson, env=None, **settings):
-    defaults = vars(find_lesson(lesson).Config(**small(lesson) | BASE[lesson]))
-    return rlcourse.train(lesson, env or task_for(lesson), progress=False, **defaults | settings)
+    config = find_lesson(lesson).Config(**small(lesson) | BASE.get(lesson, {}) | settings)
+    settings = {k: v for k, v in vars(config).items() if k not in config.idle_settings()}
+    return rlcourse.train(lesson, env or task_for(lesson), progress=False, **settings)
 
 
 untouched = cache(trained)  # for tests that only read the run

@@ -9,10 +9,9 @@ from gymnasium import spaces
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.catalog import LESSONS
+from rlcourse.course import LESSONS, SPECS
 from rlcourse.display import replay
 from tests.tasks import IMITATORS, Counter
-from tests.test_spaces import SHORT
 
 
 class Untidy(gymnasium.Env):
@@ -67,12 +66,13 @@ class Untidy(gymnasium.Env):
 @pytest.mark.parametrize("lesson", LESSONS)
 def test_every_lesson_learns_an_untidy_task(lesson, scale, offset):
     """Ignoring the signal is right half of the time."""
-    continuous = lesson == "sac" or (lesson != "discrete_sac" and scale > 1)
+    takes = SPECS[lesson].actions
+    continuous = spaces.Discrete not in takes or (spaces.Box in takes and scale > 1)
 
     def make():
         return Untidy(continuous, scale, offset)
 
-    settings = {"total_steps": 6000} | SHORT[lesson]
+    settings = {"total_steps": 6000} | SPECS[lesson].easy
     if (lesson, scale) in [("sac", 0.01), ("discrete_sac", 1000)]:
         # They do not scale rewards, so the temperature or the critics have a long way to go.
         settings = {"total_steps": 28_000 if lesson == "sac" else 14_000, "batch_size": 32}

@@ -14,7 +14,7 @@ import pytest
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.cli import main
+from rlcourse.commands.cli import main
 from rlcourse.runs import run as run_module
 from rlcourse.runs.storage import saved_step
 from tests.tasks import SMALL, Counter, same_state, small

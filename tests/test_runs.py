@@ -10,7 +10,7 @@ import torch
 
 import rlcourse
 from rlcourse import NonFiniteError, UsageError
-from rlcourse.catalog import LESSONS
+from rlcourse.course import LESSONS
 from rlcourse.data import Progress
 from rlcourse.display import plot, replay
 from rlcourse.lessons import a2c, ppo
@@ -189,7 +189,7 @@ def test_bad_arguments_are_explained(call, cause):
 def test_training_imports_no_plotting_widgets_or_checks():
     code = (
         "import sys, rlcourse; rlcourse.train('ppo', total_steps=1);"
-        "heavy = 'matplotlib ipywidgets IPython ray rlcourse.display rlcourse.checks'.split();"
+        "heavy = 'matplotlib ipywidgets IPython ray rlcourse.display rlcourse.course'.split();"
         "print([name for name in heavy if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

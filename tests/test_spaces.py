@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.catalog import LESSONS
+from rlcourse.course import LESSONS, SPECS
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from tests.tasks import IMITATORS, Guess
 
@@ -168,21 +168,7 @@ GUESSES = {
 }
 
 
-SHORT = {
-    "reinforce": {},
-    "a2c": {"rollout_steps": 2},
-    "ppo": {"rollout_steps": 8},
-    "sil": {"rollout_steps": 2, "sil_updates": 1, "batch_size": 32},
-    "sac": {"updates_per_step": 0.1, "batch_size": 32, "warmup_steps": 200},
-    "discrete_sac": {"updates_per_step": 0.1, "batch_size": 32, "warmup_steps": 200},
-    "bc": {"total_steps": 300, "batch_size": 32, "watch_steps": 1},
-    "sqil": {"updates_per_step": 0.1, "batch_size": 32, "warmup_steps": 200},
-    "dsac": {"penalty_weight": 0.1, "updates_per_step": 0.1, "batch_size": 32, "warmup_steps": 200},
-    "a3c": {"rollout_steps": 2, "backend": "inline"},
-    "impala": {"rollout_steps": 2, "backend": "inline", "lag": 1},
-}
-ONLY = {"sac": spaces.Box, "discrete_sac": spaces.Discrete}
-ONLY |= dict.fromkeys(["sqil", "dsac"], spaces.Box | spaces.Discrete)
+SUITED = {spaces.Box: "sac", spaces.Discrete: "discrete_sac"}
 
 
 @pytest.mark.parametrize("lesson", LESSONS)
@@ -194,13 +180,13 @@ def test_every_lesson_learns_every_kind_of_space_or_names_one_that_can(lesson, t
     def make():
         return Guess(*GUESSES[task])
 
-    if not isinstance(action_space, ONLY.get(lesson, spaces.Space)):
-        suited = next((name for name, kind in ONLY.items() if type(action_space) is kind), "ppo")
+    if not isinstance(action_space, SPECS[lesson].actions):
+        suited = SUITED.get(type(action_space), "ppo")
         suited = "bc" if lesson in IMITATORS else suited
         with pytest.raises(UsageError, match=rf"Use {suited}\."):
             rlcourse.start(lesson, make)
         return
-    settings = {"total_steps": 4000} | SHORT[lesson]
+    settings = {"total_steps": 4000} | SPECS[lesson].easy
     if lesson in IMITATORS:
         teacher = make()
         demos = rlcourse.record(

@@ -12,7 +12,7 @@ import torch
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.catalog import LESSONS
+from rlcourse.course import LESSONS
 from rlcourse.lessons import a2c
 from rlcourse.runs.state import snapshot
 from tests.tasks import SMALL, Counter, same_state, small, task_for

@@ -14,10 +14,14 @@ from PIL import Image
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.cli import main
+from rlcourse.commands.cli import main
 from rlcourse.lessons import a2c
 from rlcourse.runs.storage import saved_step
-from rlcourse.statistics import bootstrap_interval, interquartile_mean, probability_of_improvement
+from rlcourse.sweeps.statistics import (
+    bootstrap_interval,
+    interquartile_mean,
+    probability_of_improvement,
+)
 from tests.tasks import SMALL, Counter, same_state
 
 QUICK = SMALL | {"rollout_steps": 16, "progress": False}

@@ -1,14 +1,16 @@
 import re
+from dataclasses import replace
 
 import mistune
 import nbformat
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from rlcourse.catalog import LESSONS
 from rlcourse.checks import CheckFailed
+from rlcourse.course import LESSONS, SPECS
 from tools import editions
-from tools.sync import ROOT, sync
+from tools import sync as syncing
+from tools.pages import ROOT
 
 SOLVED = "# export\ndef double(x):\n    # solution\n    return 2 * x\n    # end solution"
 WIDGET = (
@@ -17,8 +19,16 @@ WIDGET = (
 )
 
 
+TOY = replace(SPECS["reinforce"], notebook="00_toy.ipynb")
+
+
+def sync(root, spec=TOY, **options):
+    return syncing.sync(root, {"toy": spec}, **options)
+
+
 @pytest.fixture
 def root(tmp_path):
+    (tmp_path / "README.md").write_text("<!-- lessons -->\n<!-- end lessons -->")
     (tmp_path / "notebooks").mkdir()
     cells = [new_markdown_cell("# Toy"), new_code_cell(SOLVED), new_code_cell(WIDGET)]
     nbformat.write(new_notebook(cells=cells), tmp_path / "notebooks" / "00_toy.ipynb")
@@ -58,6 +68,14 @@ def test_a_learners_work_is_not_overwritten(root):
     assert "return x + x" in path.read_text()
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"notebook": "toy.ipynb"}, "not there"), ({"prerequisites": ("top",)}, "needs 'top'")],
+)
+def test_a_slip_in_a_spec_is_named(root, change, cause):
+    assert cause in sync(root, replace(TOY, **change))[0]
+
+
 def test_an_unclosed_solution_is_an_error(root):
     edit(root / "notebooks/00_toy.ipynb", "# end solution", "")
     with pytest.raises(ValueError, match="do not pair up"):
@@ -66,7 +84,7 @@ def test_an_unclosed_solution_is_an_error(root):
 
 @pytest.mark.parametrize("lesson", LESSONS)
 def test_each_blank_says_not_written_yet_and_the_reference_goes_on(lesson):
-    (path,) = ROOT.glob(f"notebooks/[0-9][0-9]_{lesson}.ipynb")
+    path = ROOT / "notebooks" / SPECS[lesson].notebook
     cells = editions.exercises(nbformat.read(path, 4), path.name).cells
     code = [cell.source for cell in cells if cell.cell_type == "code"]
     blanks = [index for index, source in enumerate(code) if "# your code here" in source]
@@ -81,10 +99,10 @@ def test_each_blank_says_not_written_yet_and_the_reference_goes_on(lesson):
         exec(re.sub("^# ", "", code[index + 1]), namespace)
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
-def test_no_markdown_is_shown_raw(path):
+@pytest.mark.parametrize("lesson", SPECS)
+def test_no_markdown_is_shown_raw(lesson):
     """As it is on a line that starts with a comment or a tag."""
-    for cell in nbformat.read(path, 4).cells:
+    for cell in nbformat.read(ROOT / "notebooks" / SPECS[lesson].notebook, 4).cells:
         if cell.cell_type == "markdown":
             page = mistune.html(
                 re.sub(r"\$\$.*?\$\$|\$[^$\n]*\$", "x", cell.source, flags=re.DOTALL)

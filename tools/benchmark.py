@@ -1,4 +1,7 @@
-"""Train each lesson's presets on ten seeds. Writes the reference bands and their table in the docs.
+"""Train each lesson's presets on ten seeds, and write all of its generated data.
+
+That is its reference bands, their rows in the docs and the README, and, if it has none yet, the
+saved run that guards its format.
 
 Each run gets a fresh process and one thread, besides any workers.
 Use a quiet machine: the times are reported.
@@ -6,43 +9,28 @@ Use a quiet machine: the times are reported.
 
 import argparse
 import json
-import re
 import statistics
-import sys
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
-from functools import cache
-from multiprocessing import get_context
+from functools import cache, partial
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 
 import rlcourse
-from rlcourse.catalog import LESSONS, find_lesson
-from rlcourse.demos import DemoConfig, shipped
-from rlcourse.experiments import curves
+from rlcourse.course import LESSONS, SPECS
 from rlcourse.reference import Band, file_name, reference_band
-from rlcourse.runs.history import History
-from rlcourse.workers import WorkerConfig
+from rlcourse.runs.catalog import find_lesson
+from rlcourse.sweeps.runner import Runner
+from rlcourse.sweeps.statistics import curves
+from tools.guard import guard
+from tools.pages import ROOT, publish
+from tools.scoring import scored
+from tools.sync import write_readme
 
-ROOT = Path(__file__).resolve().parent.parent
 REFERENCE = ROOT / "rlcourse" / "reference"
 SEEDS = range(1000, 1010)  # never tune on these
-TARGETS = {"CartPole-v1": 475, "Pendulum-v1": -200, "Acrobot-v1": -100, "KeyDoor-v0": 0.9}
-TARGETS["MinAtar/Breakout-v1"] = 8
-LESSON_TARGETS = {("reinforce", "CartPole-v1"): 400, ("impala", "Pendulum-v1"): -250}
 SLOW = ("MinAtar/Breakout-v1",)  # these get three seeds, and a film for the lesson to show
-# Pong needs a GPU, and the others are in tools/published.py.
-NO_BAND = ("Atari/Pong-v5", "LunarLander-v3", "LunarLanderContinuous-v3", "Hopper-v5", "Reacher-v5")
-
-
-def target(lesson: str, task: str) -> float:
-    if not issubclass(find_lesson(lesson).Config, DemoConfig):
-        return LESSON_TARGETS.get((lesson, task), TARGETS[task])
-    low, high = landmarks(task, shipped(task)).values()
-    score = 0.9 if lesson == "bc" or task == "Pendulum-v1" else 0.8
-    return float(f"{low + score * (high - low):.3g}")
 
 
 @cache
@@ -58,40 +46,15 @@ def landmarks(task: str, demos: Path) -> dict[str, float]:
         }
 
 
-def benchmarked(lesson: str) -> list[str]:
-    return [task for task in find_lesson(lesson).Config.presets if task not in NO_BAND]
-
-
-def peak_megabytes() -> float:
-    if sys.platform == "win32":
-        return float("nan")
-    import resource
-
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / 1e6 if sys.platform == "darwin" else peak * 1024 / 1e6
-
-
-def _one_run(lesson: str, task: str, seed: int) -> tuple[History, float, float]:
-    run = rlcourse.train(lesson, task, seed=seed, progress=False, device="cpu")
-    if run.interrupted:
-        raise KeyboardInterrupt
-    if task in SLOW and seed == SEEDS[0]:
-        from rlcourse.display import replay  # not for the others, whose memory it would inflate
-
-        (REFERENCE / file_name(lesson, task, "gif")).write_bytes(replay(run).gif)
-    # Each run gets its own 20 starts, so that no one lucky or unlucky set colours all scores.
-    return run.history, run.evaluate(20, seed=20 * seed).mean, peak_megabytes()
-
-
 def measure(lesson: str, task: str, jobs: int) -> Band:
-    seeds = SEEDS[:3] if task in SLOW else SEEDS
-    jobs = 1 if issubclass(find_lesson(lesson).Config, WorkerConfig) else jobs
-    with ProcessPoolExecutor(jobs, get_context("spawn"), max_tasks_per_child=1) as pool:
-        futures = [pool.submit(_one_run, lesson, task, seed) for seed in seeds]
-        histories, scores, megabytes = zip(*(future.result() for future in futures), strict=True)
+    seeds, config = SEEDS[:3] if task in SLOW else SEEDS, find_lesson(lesson).Config.for_task(task)
+    films = {SEEDS[0]: REFERENCE / file_name(lesson, task, "gif")} if task in SLOW else {}
+    calls = [partial(scored, lesson, task, seed, films.get(seed), device="cpu") for seed in seeds]
+    runner = Runner("processes", 1 if config.holds_processes() else jobs, fresh=True)
+    histories, scores, megabytes = zip(*runner.results(calls, task), strict=True)
     steps, returns = curves(list(histories), "return", 150)
     return Band(
-        settings=vars(find_lesson(lesson).Config.for_task(task)),
+        settings=vars(config),
         seeds=list(seeds),
         scores=np.round(scores, 2).tolist(),
         seconds=[round(history.seconds, 2) for history in histories],
@@ -109,9 +72,8 @@ def table() -> str:
         "|---|---|--:|--:|--:|--:|--:|--:|--:|",
     ]
     for lesson in LESSONS:
-        for task in find_lesson(lesson).Config.presets:
+        for task, goal in SPECS[lesson].targets.items():
             if band := reference_band(lesson, task):
-                goal = target(lesson, task)
                 reached = sum(score >= goal for score in band.scores)
                 lines.append(
                     f"| {lesson} | {task} | {band.settings['total_steps']:,} | {goal:g} "
@@ -122,13 +84,6 @@ def table() -> str:
     return "\n".join(lines)
 
 
-def publish(name: str, markdown: str) -> None:
-    """Replace what stands between a pair of markers in the docs."""
-    page = ROOT / "docs" / "benchmarks.md"
-    marked = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end {name} -->)", re.DOTALL)
-    page.write_text(marked.sub(markdown + "\n", page.read_text(encoding="utf-8")), encoding="utf-8")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.benchmark", description=__doc__)
     parser.add_argument("lessons", nargs="*", metavar="LESSON", help="default: all")
@@ -136,14 +91,17 @@ def main() -> None:
     parser.add_argument("--task", metavar="ID", help="only the presets for this task")
     options = parser.parse_args()
     for lesson in options.lessons or LESSONS:
-        for task in benchmarked(lesson):
+        guard(lesson)
+        for task in SPECS[lesson].targets:
             if options.task not in (None, task):
                 continue
             band = measure(lesson, task, options.jobs)
             path = REFERENCE / file_name(lesson, task, "json")
             path.write_text(json.dumps(asdict(band)) + "\n", encoding="utf-8")
             print(lesson, task, band.scores, f"{statistics.median(band.seconds):.1f} s", flush=True)
+    reference_band.cache_clear()
     publish("bands", table())
+    write_readme(ROOT, SPECS)
 
 
 if __name__ == "__main__":

@@ -25,10 +25,10 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell
 
-from rlcourse.catalog import NOTEBOOKS
 from rlcourse.classroom.colab import archive
 from rlcourse.classroom.handouts import hand_out
-from tools.sync import ROOT
+from rlcourse.course import NOTEBOOKS, SPECS
+from tools.pages import ROOT
 
 _REQUIREMENTS = ROOT / "tools" / "colab-requirements.txt"
 _ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -106,8 +106,8 @@ def main() -> int:
     python = environment(options.python, options.torch)
     before = _packages(python)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
-        written = hand_out(Path(folder), exercises=False, for_colab=True, repo=None).written
-        chosen = [path for path in written if path.stem[3:] in (options.lessons or NOTEBOOKS)]
+        hand_out(Path(folder), exercises=False, for_colab=True, repo=None)
+        chosen = [Path(folder, SPECS[name].notebook) for name in options.lessons or NOTEBOOKS]
         runs = pool.map(partial(_run, python), chosen)
         widgets = pool.submit(_test_the_widgets, python, Path(folder, "widgets"))
         passed = all([*runs, widgets.result()])

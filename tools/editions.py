@@ -6,10 +6,15 @@ import re
 import nbformat
 from nbformat import NotebookNode
 
+from rlcourse.lessons import _released
+
 _SOLUTION = re.compile(r"^( *)# solution\n(.*?)^ *# end solution$\n?", re.MULTILINE | re.DOTALL)
 _CHECK = re.compile(r"^check\((\w+)\)$", re.MULTILINE)
 _FOR_ONE_EDITION = re.compile(r"<!-- solved -->.*?<!-- end solved -->", re.DOTALL)
-_LOCAL_LINK = re.compile(r"\]\(\.\./")
+_FOOTER = """\
+from rlcourse.lessons import _released  # noqa: E402 - not from the notebook
+
+_released.{}(globals())"""
 
 
 def _replace_solutions(source: str, replacement: str) -> str:
@@ -19,13 +24,15 @@ def _replace_solutions(source: str, replacement: str) -> str:
     return replaced
 
 
-def module(notebook: NotebookNode, file_name: str) -> str:
+def module(notebook: NotebookNode, lesson: str, file_name: str) -> str:
     """The cells that start with `# export`, as one Python file."""
     cells = [
         _replace_solutions(cell.source.removeprefix("# export\n"), r"\2").strip("\n")
         for cell in notebook.cells
         if cell.cell_type == "code" and cell.source.startswith("# export\n")
     ]
+    if hasattr(_released, lesson):
+        cells.append(_FOOTER.format(lesson))
     header = f'"""Generated from notebooks/{file_name} by tools/sync.py. Edit the notebook."""'
     return header + "\n\n" + "\n\n\n".join(cells) + "\n"
 
@@ -34,14 +41,15 @@ def exercises(notebook: NotebookNode, file_name: str) -> NotebookNode:
     """The lesson with its solutions blanked and no outputs."""
     edition = copy.deepcopy(notebook)
     edition.metadata.pop("rlcourse", None)
+    out = "../" * (file_name.count("/") + 1)  # of notebooks/, or from the edition up to there
     note = (
         "This is the exercise edition: where a function says `# your code here`, you "
         "write it. A check follows each one, and says how to go on if you are stuck. "
-        f"The [solved edition](../{file_name}) has the answers and all outputs."
+        f"The [solved edition]({out}{file_name}) has the answers and all outputs."
     )
     for cell in edition.cells:
         if cell.cell_type == "markdown":
-            cell.source = _FOR_ONE_EDITION.sub(note, _LOCAL_LINK.sub("](../../", cell.source))
+            cell.source = _FOR_ONE_EDITION.sub(note, cell.source.replace(f"]({out}", f"](../{out}"))
         elif cell.cell_type == "code":
             source = cell.source.removeprefix("# export\n")
             source = _replace_solutions(source, r"\1raise NotImplementedError  # your code here\n")

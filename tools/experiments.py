@@ -3,19 +3,22 @@
 import argparse
 import json
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import asdict, dataclass
-from multiprocessing import get_context
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import rlcourse
-from rlcourse.catalog import find_lesson
 from rlcourse.demos import shipped
 from rlcourse.reference import Experiment
-from tools.benchmark import REFERENCE, SEEDS, landmarks, publish
+from rlcourse.runs.catalog import find_lesson
+from rlcourse.sweeps.runner import Runner
+from tools.benchmark import REFERENCE, SEEDS, landmarks
+from tools.pages import publish
+from tools.scoring import scored
 
 
 @dataclass(frozen=True)
@@ -56,13 +59,6 @@ PLANS = {
 }
 
 
-def _score(lesson: str, task: str, seed: int, settings: dict[str, Any]) -> float:
-    run = rlcourse.train(lesson, task, seed=seed, progress=False, **settings)
-    if run.interrupted:
-        raise KeyboardInterrupt
-    return round(run.evaluate(20, seed=20 * seed).mean, 2)
-
-
 def _demonstrations(task: str, folder: Path) -> Path:
     """The shipped ones, or else four episodes of PPO after a million steps."""
     try:
@@ -75,21 +71,16 @@ def _demonstrations(task: str, folder: Path) -> Path:
 
 def conduct(name: str, jobs: int) -> Experiment:
     plan = PLANS[name]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        ProcessPoolExecutor(jobs, get_context("spawn")) as pool,
-    ):
+    with tempfile.TemporaryDirectory() as folder, closing(Runner("processes", jobs)) as runner:
         given = {"demos": _demonstrations(plan.task, Path(folder))} if plan.imitation else {}
-        futures = {
-            label: [
-                [
-                    pool.submit(_score, lesson, plan.task, seed, given | own | {plan.varied: value})
-                    for seed in plan.seeds
-                ]
-                for value in plan.values
-            ]
-            for label, (lesson, own) in plan.methods.items()
-        }
+        calls = [
+            partial(scored, lesson, plan.task, seed, **given | own | {plan.varied: value})
+            for lesson, own in plan.methods.values()
+            for value in plan.values
+            for seed in plan.seeds
+        ]
+        scores = np.round([run.score for run in runner.results(calls, plan.task)], 2)
+        tables = scores.reshape(len(plan.methods), len(plan.values), -1).tolist()
         return Experiment(
             command=f"python -m tools.experiments {name}",
             task=plan.task,
@@ -97,10 +88,7 @@ def conduct(name: str, jobs: int) -> Experiment:
             seeds=list(plan.seeds),
             varied=plan.varied,
             values=plan.values,
-            scores={
-                label: [[run.result() for run in row] for row in rows]
-                for label, rows in futures.items()
-            },
+            scores=dict(zip(plan.methods, tables, strict=True)),
             landmarks=landmarks(plan.task, given["demos"]) if given else {},
         )
 

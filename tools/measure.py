@@ -3,10 +3,8 @@
 import argparse
 import timeit
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager, redirect_stdout
 from functools import partial
-from multiprocessing import get_context
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 from typing import Any
@@ -18,14 +16,18 @@ import torch
 
 import rlcourse
 from rlcourse.buffers import collect
-from rlcourse.catalog import LESSONS
-from rlcourse.display import dashboard, live
+from rlcourse.course import LESSONS
+from rlcourse.display import dashboard
 from rlcourse.envs import Envs
+from rlcourse.figures import live
 from rlcourse.lessons import impala
 from rlcourse.replay import TransitionReplay
+from rlcourse.sweeps.runner import Runner, over_seeds
 from rlcourse.workers import Workers
 from rlcourse.workers.wire import pack, unpack
-from tools.benchmark import SEEDS, peak_megabytes
+from tools.benchmark import SEEDS
+from tools.memory import peak_megabytes
+from tools.scoring import scored
 
 Rows = Iterator[list[Any]]
 
@@ -39,12 +41,13 @@ def variants() -> Rows:
         ("discrete_sac", "gumbel", True),
     ]
     for lesson, name, value in options:
-        runs = [rlcourse.train(lesson, seed=s, progress=False, **{name: value}) for s in SEEDS[:5]]
-        scores = ", ".join(f"{run.evaluate(seed=20 * run.seed).mean:.0f}" for run in runs)
+        runs = over_seeds(partial(scored, lesson, None, **{name: value}), SEEDS[:5])
+        scores = ", ".join(f"{run.score:.0f}" for run in runs)
         yield [lesson, f"`{name}={value}`", scores]
 
 
-def _mastery(run: rlcourse.Run) -> float:
+def _mastery(seed: int, **settings: Any) -> float:
+    run = rlcourse.start("sil", seed=seed, total_steps=300_000, **settings)
     for _ in run:
         if sum(run.history.episodes.last("return", 100)) >= 90:
             return run.step
@@ -55,8 +58,7 @@ def maze() -> Rows:
     """Steps until 90 of the last 100 training episodes succeed, with SIL's preset."""
     yield ["Method", "Median", "Fastest", "Slowest"]
     for name, settings in [("A2C (`sil_updates=0`)", {"sil_updates": 0}), ("A2C with SIL", {})]:
-        longer: dict[str, Any] = {"total_steps": 300_000, **settings}
-        steps = [_mastery(rlcourse.start("sil", seed=seed, **longer)) for seed in SEEDS]
+        steps = over_seeds(partial(_mastery, **settings), SEEDS)
         yield [name, *(f"{figure(steps):,.0f}" for figure in (np.median, np.min, np.max))]
 
 
@@ -93,7 +95,7 @@ def _in_a_notebook() -> Iterator[None]:
     """Every frame is drawn, and then dropped."""
     handle = SimpleNamespace(update=lambda *_, **__: None)
     with (
-        patch("rlcourse.progress.in_notebook", lambda: True),
+        patch("rlcourse.figures.progress.in_notebook", lambda: True),
         patch.object(live, "display", lambda *_, **__: handle),
         redirect_stdout(None),
     ):
@@ -128,8 +130,8 @@ def scaling() -> Rows:
     """The first preset's steps against ten times as many, each in a fresh process."""
     yield ["Lesson", "Seconds", "Ten times the steps", "Ratio", "Peak MB", "Ten times the steps"]
     for lesson in ("a2c", "ppo", "sac"):
-        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-            (short, small), (long, large) = pool.map(_long_run, [lesson] * 2, [1, 10])
+        calls = [partial(_long_run, lesson, times) for times in (1, 10)]
+        (short, small), (long, large) = Runner("processes", 1, fresh=True).results(calls)
         times = [f"{figure:.1f}" for figure in (short, long, long / short)]
         yield [lesson, *times, f"{small:.0f}", f"{large:.0f}"]
 

@@ -10,7 +10,8 @@ import gymnasium
 import numpy as np
 
 import rlcourse
-from tools.benchmark import ROOT, SEEDS, publish
+from tools.benchmark import SEEDS
+from tools.pages import ROOT, publish
 
 
 def still_lake() -> gymnasium.Env[Any, Any]:

@@ -12,9 +12,9 @@ from tempfile import TemporaryDirectory
 
 from playwright.sync_api import Locator, Page, expect
 
-from rlcourse.catalog import NOTEBOOKS
-from tools.benchmark import ROOT, publish
+from rlcourse.course import NOTEBOOKS, SPECS
 from tools.browser import command, find_browser, jupyterlab, open_notebook
+from tools.pages import ROOT, publish
 
 SCREENSHOTS = ROOT / "build" / "tour"
 _HEIGHT = 2000
@@ -74,7 +74,7 @@ def photograph(page: Page, name: str) -> None:
 
 def visit(lesson: str) -> float:
     """Seconds that Run All took."""
-    (path,) = ROOT.glob(f"notebooks/[0-9][0-9]_{lesson}.ipynb")
+    path = ROOT / "notebooks" / SPECS[lesson].notebook
     with TemporaryDirectory() as folder:
         shutil.copy(path, folder)
         with (

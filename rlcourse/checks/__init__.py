@@ -1,5 +1,7 @@
-"""Feedback on the exercises."""
+"""The engine that judges an answer. Each lesson's exercises are in `rlcourse.course`."""
 
-from rlcourse.checks.checker import Checker, CheckFailed
+from rlcourse._aliases import old_attributes
+from rlcourse.checks.exercise import CheckFailed
 
-__all__ = ["CheckFailed", "Checker"]
+__all__ = ["CheckFailed"]
+__getattr__ = old_attributes(__name__)

@@ -8,8 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlcourse.errors import CourseError
+
 Case = Mapping[str, Any]
 Function = Callable[..., Any]
+
+
+class CheckFailed(CourseError, AssertionError):
+    """An exercise is unwritten or wrong, or an agent did not learn."""
 
 
 def numbers(*shape: int, seed: int) -> Tensor:
@@ -52,6 +58,7 @@ class Exercise:
     # log-probabilities, but not by the logits, which is the one that trains the actor.
     from_logits: str | None = None
     shape_hint: str = ""  # added when the attempt fails to broadcast
+    edition: int = 1  # of its lesson, that added it. Older notebooks are not graded on it
 
     def judge(self, attempt: Function) -> str | None:
         """What is wrong with `attempt`, or None if nothing is."""

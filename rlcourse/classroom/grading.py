@@ -16,12 +16,12 @@ from typing import Any
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
 
-from rlcourse.catalog import NOTEBOOKS
-from rlcourse.checks.checker import exercises_of
+from rlcourse._util.files import as_csv
+from rlcourse._util.tables import as_table, printable
 from rlcourse.classroom import slicing
+from rlcourse.course import NOTEBOOKS
+from rlcourse.course._checker import exercises_of
 from rlcourse.errors import UsageError
-from rlcourse.files import as_csv
-from rlcourse.tables import as_table, printable
 
 _SECONDS_TO_START = 300  # the kernel and its imports, which are not the student's time
 
@@ -68,7 +68,7 @@ def grade(file: Path, seconds: float, lesson: str | None = None) -> Grade:
     if lesson is None:
         return Grade(file, error="It has none of the course's exercises.")
     result = Grade(file, lesson)
-    plan = {name: slicing.needed(statements, name) for name in exercises_of(lesson)}
+    plan = {name: slicing.needed(statements, name) for name in exercises_in(lesson, cells)}
     marked = _mark(lesson, {name: code for name, code in plan.items() if code}, seconds)
     for name in plan:
         errors = [error for source, error in broken if name in _functions(source)]
@@ -88,10 +88,21 @@ def _functions(source: str) -> list[str]:
     return re.findall(r"^def (\w+)", source, re.MULTILINE)
 
 
+def exercises_in(lesson: str, cells: list[str]) -> list[str]:
+    """Those of the notebook's edition: the latest from which it checks any.
+
+    Its functions would not tell: code that one edition supplies may be a later one's exercise.
+    """
+    exercises = exercises_of(lesson)
+    checked = re.findall(r"\bcheck\(\s*(\w+)", "\n".join(cells))
+    edition = max((exercises[name].edition for name in checked if name in exercises), default=1)
+    return [name for name, exercise in exercises.items() if exercise.edition <= edition]
+
+
 def lesson_of(cells: list[str]) -> str | None:
     """By its exercises, since files get renamed and metadata gets lost."""
     names = {name for source in cells for name in _functions(source)}
-    counts = {lesson: len(names & exercises_of(lesson).keys()) for lesson in NOTEBOOKS}
+    counts = {lesson: len(names & {*exercises_in(lesson, cells)}) for lesson in NOTEBOOKS}
     return max(counts, key=counts.__getitem__) if any(counts.values()) else None
 
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import nbformat
 from nbformat import NotebookNode
 
+from rlcourse._util.files import replacing
 from rlcourse.classroom import colab
+from rlcourse.course import SPECS
 from rlcourse.errors import UsageError
-from rlcourse.files import replacing
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _LINK = re.compile(r"\[([^\]]*)\]\(([\w./-]+\.(?:ipynb|md))(?:#[\w-]*)?\)")
@@ -35,9 +36,8 @@ def notebooks() -> Path:
 def hand_out(folder: Path, *, exercises: bool, for_colab: bool, repo: str | None) -> Handout:
     source = notebooks() / "exercises" if exercises else notebooks()
     with_subfolder = not (exercises or for_colab or repo)
-    found = [*source.glob("[0-9][0-9]_*.ipynb")]
-    found += source.glob("exercises/[0-9][0-9]_*.ipynb") if with_subfolder else []
-    names = sorted(path.relative_to(source).as_posix() for path in found)
+    names = [spec.notebook for spec in SPECS.values()]
+    names += [f"exercises/{name}" for name in names] * with_subfolder
     adapt: Callable[[NotebookNode, str], None] | None = None
     handout = Handout([], [], [])
     if repo is not None:
@@ -66,7 +66,7 @@ def _drop_dead_links(notebook: NotebookNode, name: str, alive: Collection[str]) 
 
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            text = cell.source if "/" in name else _SOLVED.sub("", cell.source)
+            text = cell.source if name.startswith("exercises/") else _SOLVED.sub("", cell.source)
             cell.source = _LINK.sub(mended, text)
 
 

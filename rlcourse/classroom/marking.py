@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from rlcourse import shapes
-from rlcourse.checks import Checker
-from rlcourse.checks.checker import exercises_of
 from rlcourse.checks.exercise import Exercise, Function
+from rlcourse.course import Checker
+from rlcourse.course._checker import exercises_of
 
 _PACKAGE = str(Path(shapes.__file__).parent)
 

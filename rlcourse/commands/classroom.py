@@ -9,7 +9,6 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from rlcourse.catalog import NOTEBOOKS
 from rlcourse.commands import Report
 from rlcourse.config import Setting
 from rlcourse.errors import UsageError, unknown
@@ -35,6 +34,7 @@ def init_command(options: argparse.Namespace) -> Report:
 
 def grade_command(options: argparse.Namespace) -> Report:
     from rlcourse.classroom import grading
+    from rlcourse.course import NOTEBOOKS
 
     seconds = Setting(low=1, high=1e6, kind=float).parse("--timeout", options.timeout)
     if options.lesson is not None and options.lesson not in NOTEBOOKS:

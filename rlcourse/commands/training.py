@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from rlcourse.api import load, resume, start, with_tensorboard
-from rlcourse.catalog import default_task, find_lesson
 from rlcourse.commands import Report
 from rlcourse.envs.tasks import make_env
 from rlcourse.errors import UsageError
+from rlcourse.runs.api import load, resume, start, with_tensorboard
+from rlcourse.runs.catalog import default_task, find_lesson
 from rlcourse.runs.recording import record
 from rlcourse.runs.run import SEED, Run
 from rlcourse.sweeps.driver import SEEDS, sweep
@@ -109,12 +109,14 @@ def settings_command(options: argparse.Namespace) -> Report:
     kind = find_lesson(options.lesson).Config
     task = options.env or default_task(kind)
     make_env(task).close()  # a misspelt task must not pass for one without a preset
-    config = kind.for_task(task)
+    config = kind.for_task(task, **(settings := _assignments(options.set)))
+    config.warn_if_idle(settings)
     source = "its preset" if kind.preset_for(task) else "no preset, so these are the defaults"
     lines = [f"{kind.lesson} on {task} ({source}):"]
     for name, setting in kind.settings().items():
-        assignment = f"{name}={getattr(config, name)}"
-        lines.append(f"  {assignment:<29} {setting.help} [{setting.allowed}]")
+        if name not in config.idle_settings():
+            assignment = f"{name}={getattr(config, name)}"
+            lines.append(f"  {assignment:<29} {setting.help} [{setting.allowed}]")
     return {"text": "\n".join(lines)}
 
 

@@ -15,9 +15,9 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
+from rlcourse._util.files import replacing
+from rlcourse._util.memory import total_memory
 from rlcourse.errors import UsageError
-from rlcourse.files import replacing
-from rlcourse.memory import total_memory
 
 FORMAT, _FORMAT_KEY = 1, "rlcourse_format"
 _COPIES = 3  # checking an array and laying it out as rows take room too

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from rlcourse.config import BaseConfig, setting
 from rlcourse.data import Batch
+from rlcourse.demos import sources
+from rlcourse.envs import Envs
 from rlcourse.errors import UsageError
 
 _COLUMNS = ("observations", "actions", "next_observations", "terminated", "truncated")
@@ -18,9 +20,21 @@ _COLUMNS = ("observations", "actions", "next_observations", "terminated", "trunc
 class DemoConfig(BaseConfig):
     """A run with such a config fills `agent.demonstrations` before the first update."""
 
+    with_own_demos: ClassVar = {"demo_episodes": 0}  # a preset's count is meant for the shipped set
+
     demo_episodes: int = setting(
         0, "Demonstrations to use, drawn by seed (0: all)", 0, 10**9, slider=(0, 50), fixed=True
     )
+
+    def equip_agent(
+        self, agent: Any, envs: Envs, demos: sources.DemoSource | None, seed: int
+    ) -> None:
+        store = getattr(agent, "demonstrations", None)
+        if not isinstance(store, Demonstrations):
+            raise UsageError("An imitating Agent must set self.demonstrations = Demonstrations().")
+        rows = sources.load(sources.shipped(envs.source) if demos is None else demos, envs)
+        rows = sources.some_episodes(rows, self.demo_episodes, seed)
+        store.hold({name: torch.from_numpy(values) for name, values in rows.items()})
 
 
 class Demonstrations(nn.Module):

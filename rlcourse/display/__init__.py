@@ -1,10 +1,10 @@
-"""Figures, sliders, replays and the dashboard. Nothing here uses pyplot or a global generator."""
+"""What a notebook shows: figures, sliders, replays and the dashboard."""
 
-from rlcourse.display.chart import plot
-from rlcourse.display.comparison import plot_comparison, plot_scores
 from rlcourse.display.dashboard import dashboard
 from rlcourse.display.episodes import replay, stored_replay
 from rlcourse.display.sliders import explore
+from rlcourse.figures.chart import plot
+from rlcourse.sweeps.figures import plot_comparison, plot_scores
 
 __all__ = [
     "dashboard",

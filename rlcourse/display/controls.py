@@ -89,13 +89,15 @@ class Controls:
 
     def show(self, config: BaseConfig) -> None:
         """Take on `config`'s values, with ranges wide enough to hold them."""
-        self.values = dict(vars(config))
+        idle = config.idle_settings()
+        self.values = {name: value for name, value in vars(config).items() if name not in idle}
         replaced, self.widgets = self.widgets, {}
         for name, setting in self._settings.items():
-            self.widgets[name] = _control(name, setting, self.values[name])
+            self.widgets[name] = _control(name, setting, getattr(config, name))
             self.widgets[name].observe(partial(self._moved, name), "value")
-        self._front.children = [self.widgets[name] for name in self._featured]
-        self._rest.children = [w for name, w in self.widgets.items() if name not in self._featured]
+        live = {k: w for k, w in self.widgets.items() if k not in idle}
+        self._front.children = [live[name] for name in self._featured if name in live]
+        self._rest.children = [w for name, w in live.items() if name not in self._featured]
         for widget in replaced.values():
             widget.close()
 

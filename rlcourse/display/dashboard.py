@@ -10,17 +10,19 @@ from typing import Any
 
 import ipywidgets
 
-from rlcourse.api import start
-from rlcourse.catalog import LessonSource, default_task, find_lesson
+from rlcourse.bases import chosen_base
 from rlcourse.data import Progress
 from rlcourse.display import widgets
-from rlcourse.display.chart import Chart
 from rlcourse.display.controls import Controls, looks
-from rlcourse.display.describe import labels, recipe
 from rlcourse.display.episodes import replay
-from rlcourse.display.live import Pacer
-from rlcourse.display.style import COLOURS
+from rlcourse.display.recipe import recipe
 from rlcourse.envs.tasks import EnvSource
+from rlcourse.figures.chart import Chart
+from rlcourse.figures.labels import labels
+from rlcourse.figures.live import Pacer
+from rlcourse.figures.style import COLOURS
+from rlcourse.runs.api import start
+from rlcourse.runs.catalog import LessonSource, default_task, find_lesson
 from rlcourse.runs.interrupts import deferred_interrupt
 from rlcourse.runs.run import Run
 
@@ -53,7 +55,7 @@ class Dashboard:
             env = runs[-1].env if runs else default_task(self._lesson.Config)
         like_latest: dict[str, Any] = {}  # so that changing one setting changes only one
         if runs and runs[-1].env == env and runs[-1].config.lesson == self._lesson.Config.lesson:
-            known = self._lesson.Config.settings()
+            known = self._lesson.Config.settings().keys() - runs[-1].config.idle_settings().keys()
             like_latest = {k: v for k, v in vars(runs[-1].config).items() if k in known}
             like_latest |= {"seed": runs[-1].seed, "demos": runs[-1].demos}
         self._blank = start(self._lesson, env, **like_latest | settings)
@@ -214,6 +216,21 @@ class Dashboard:
         if self.state != "idle":
             self.runs[-1].configure(**self.controls.values)
             self._show(draw=self.state == "paused")
+        elif not chosen_base(self._blank.config).items() <= self.controls.values.items():
+            self._change_base()
+
+    def _change_base(self) -> None:
+        """Take on the new base's defaults, apart from the settings that were moved from the old."""
+        config, task = self._blank.config, self.task.value
+        usual = vars(
+            config.for_task(task if isinstance(task, str) else None, **chosen_base(config))
+        )
+        moved = {name: v for name, v in self.controls.values.items() if v != usual[name]}
+        idle = config.changed(**moved).idle_settings()
+        moved = {name: value for name, value in moved.items() if name not in idle}
+        self._blank = start(self._lesson, task, demos=self._blank.demos, **moved)
+        self.controls.show(self._blank.config)
+        self._show()
 
     def _change_task(self) -> None:
         demos = self._first.demos if self.task.value == self._first.env else None

@@ -7,8 +7,8 @@ from typing import Any
 import ipywidgets
 
 from rlcourse.display import widgets
-from rlcourse.display.style import Picture
 from rlcourse.errors import UsageError, unknown
+from rlcourse.figures.style import Picture
 
 
 class Explorer:

@@ -8,6 +8,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from rlcourse.bases import BuiltOnBase
 from rlcourse.buffers import collect
 from rlcourse.config import setting
 from rlcourse.data import Progress, Rollout, mean_metrics
@@ -73,8 +74,9 @@ def prepare(agent: nn.Module) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(WorkerConfig, a2c.Config, sac.Config):
+class Config(BuiltOnBase, WorkerConfig, a2c.Config, sac.Config):
     lesson: ClassVar = "a3c"
+    bases: ClassVar = {"a2c": a2c.Config, "sac": sac.Config}
     presets: ClassVar = {
         "CartPole-v1": {
             "total_steps": 400_000,

@@ -14,7 +14,7 @@ from rlcourse.data import Progress
 from rlcourse.demos import MixedBatch
 from rlcourse.envs import Envs
 from rlcourse.envs.spaces import ActionCodec
-from rlcourse.lessons import sac, sqil
+from rlcourse.lessons import sqil
 from rlcourse.networks import Critics
 from rlcourse.optim import Adam
 
@@ -100,7 +100,7 @@ def rewarded(agent: Agent, batch: MixedBatch) -> MixedBatch:
 
 def update(agent: Agent, batch: MixedBatch, config: Config) -> dict[str, float]:
     metrics = update_discriminator(agent, batch, config)
-    return metrics | sac.update(agent.soft, rewarded(agent, batch), config)
+    return metrics | sqil.soft_update(agent.soft, rewarded(agent, batch), config)
 
 
 def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:

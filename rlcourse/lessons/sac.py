@@ -183,10 +183,6 @@ def q_targets(agent: SoftAgent, batch: Batch, alpha: float, config: SoftConfig) 
         next_values, _ = agent.soft_values(agent.target, inputs, alpha)
     else:
         next_values = agent.target(inputs)[0]
-    if batch.absorbing is not None:  # no choice there, so no actor and no entropy
-        critics = agent.critics if agent.value else agent.target
-        staying = agent.q_values(critics, inputs, torch.zeros_like(batch.actions)).amin(dim=0)
-        next_values = torch.where(batch.absorbing, staying, next_values)
     return config.reward_scale * batch.rewards + config.gamma * next_values * ~batch.terminated
 
 
@@ -209,21 +205,27 @@ def update_critics(
     return {"q_value": q_values.mean().item(), "critic_loss": loss.item()}
 
 
-def update(agent: SoftAgent, batch: Batch, config: SoftConfig) -> dict[str, float]:
-    rate = decayed(
-        config.learning_rate, config.learning_rate_floor, agent.step / config.total_steps
-    )
-    alpha = agent.log_alpha.exp().item() if config.learn_alpha else config.alpha
-    metrics = update_critics(agent, batch, alpha, rate, config) | {"alpha": alpha}
+def update_actor(
+    agent: SoftAgent, observations: Tensor, alpha: float, rate: float, config: SoftConfig
+) -> dict[str, float]:
+    values, entropies = agent.soft_values(agent.critics, agent.normalizer(observations), alpha)
+    loss = -values.mean()
+    if config.learn_alpha:
+        loss = loss + temperature_loss(agent.log_alpha, entropies, agent.target_entropy(config))
+    agent.actor_optimizer.minimize(loss, rate)
+    return {"entropy": entropies.mean().item()}
 
-    states = batch.observations if batch.for_actor is None else batch.observations[batch.for_actor]
-    if len(states):
-        values, entropies = agent.soft_values(agent.critics, agent.normalizer(states), alpha)
-        loss = -values.mean()
-        if config.learn_alpha:
-            loss = loss + temperature_loss(agent.log_alpha, entropies, agent.target_entropy(config))
-        agent.actor_optimizer.minimize(loss, rate)
-        metrics["entropy"] = entropies.mean().item()
+
+def alpha_and_rate(agent: SoftAgent, config: SoftConfig) -> tuple[float, float]:
+    alpha = agent.log_alpha.exp().item() if config.learn_alpha else config.alpha
+    progress = agent.step / config.total_steps
+    return alpha, decayed(config.learning_rate, config.learning_rate_floor, progress)
+
+
+def update(agent: SoftAgent, batch: Batch, config: SoftConfig) -> dict[str, float]:
+    alpha, rate = alpha_and_rate(agent, config)
+    metrics = update_critics(agent, batch, alpha, rate, config) | {"alpha": alpha}
+    metrics |= update_actor(agent, batch.observations, alpha, rate, config)
     return metrics | {"learning_rate": rate}
 
 
@@ -246,3 +248,8 @@ def train(agent: SoftAgent, envs: Envs, config: ReplayConfig) -> Iterator[Progre
             for _ in range(0 if warming_up else due)
         ]
         yield Progress(agent.step, mean_metrics(reports))
+
+
+from rlcourse.lessons import _released  # noqa: E402 - not from the notebook
+
+_released.sac(globals())

@@ -8,6 +8,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor
 
+from rlcourse.bases import BuiltOnBase
 from rlcourse.buffers import Episode, EpisodeAssembler, collect
 from rlcourse.config import setting
 from rlcourse.data import Progress, Rollout, mean_metrics
@@ -47,8 +48,9 @@ def importance_weights(probabilities: Tensor, exponent: float) -> Tensor:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config(a2c.Config, ppo.Config):
+class Config(BuiltOnBase, a2c.Config, ppo.Config):
     lesson: ClassVar = "sil"
+    bases: ClassVar = {"a2c": a2c.Config, "ppo": ppo.Config}
     presets: ClassVar = {
         "KeyDoor-v0": {
             "total_steps": 100_000,

@@ -136,12 +136,35 @@ def prepare(agent: Agent, batch: MixedBatch, config: ImitationConfig) -> MixedBa
     )
 
 
+@torch.no_grad()
+def settled(soft: sac.SoftAgent, batch: MixedBatch, config: ImitationConfig) -> MixedBatch:
+    """The batch with the absorbing state's value paid out as a last reward."""
+    if batch.absorbing is None:
+        return batch
+    critics = soft.critics if soft.value else soft.target  # a V network's target has no actions
+    staying = soft.q_values(critics, batch.next_observations, torch.zeros_like(batch.actions))
+    payout = config.gamma * staying.amin(dim=0) / config.reward_scale  # SAC will scale it again
+    rewards, ended = batch.rewards + payout * batch.absorbing, batch.terminated | batch.absorbing
+    return replace(batch, rewards=rewards, terminated=ended, absorbing=None)
+
+
+def soft_update(
+    soft: sac.SoftAgent, batch: MixedBatch, config: ImitationConfig
+) -> dict[str, float]:
+    alpha, rate = sac.alpha_and_rate(soft, config)
+    metrics = sac.update_critics(soft, settled(soft, batch, config), alpha, rate, config)
+    metrics["alpha"] = alpha
+    if len(states := batch.observations[batch.for_actor]):
+        metrics |= sac.update_actor(soft, states, alpha, rate, config)
+    return metrics | {"learning_rate": rate}
+
+
 def rewarded(agent: Agent, batch: MixedBatch) -> MixedBatch:
     return replace(batch, rewards=constant_rewards(batch.demonstrated))
 
 
 def update(agent: Agent, batch: MixedBatch, config: ImitationConfig) -> dict[str, float]:
-    return sac.update(agent.soft, rewarded(agent, batch), config)
+    return soft_update(agent.soft, rewarded(agent, batch), config)
 
 
 def by_half(name: str, values: Tensor, demonstrated: Tensor) -> dict[str, float]:
@@ -156,10 +179,11 @@ def diagnose(
     soft, shown = agent.soft, batch.demonstrated
     q_values = soft.q_values(soft.critics, batch.observations, batch.actions)  # [C, B]
     unpaid = replace(batch, rewards=torch.zeros_like(batch.rewards))
-    next_values = sac.q_targets(soft, unpaid, alpha, config.changed(gamma=1))
+    undiscounted = config.changed(gamma=1)
+    next_values = sac.q_targets(soft, settled(soft, unpaid, undiscounted), alpha, undiscounted)
     implied = implied_rewards(q_values.mean(dim=0), next_values, batch.terminated, config.gamma)
     metrics = by_half("implied_reward", implied, shown) | by_half("reward", batch.rewards, shown)
-    targets = sac.q_targets(soft, batch, alpha, config)
+    targets = sac.q_targets(soft, settled(soft, batch, config), alpha, config)
     for number, critic in enumerate(q_values, start=1):
         metrics[f"q_value_{number}"] = critic.mean().item()
         metrics[f"critic_loss_{number}"] = sac.critic_loss(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from rlcourse import devices
+from rlcourse._util import devices
 from rlcourse.agent import BaseAgent
 from rlcourse.envs import Envs
 from rlcourse.envs.tasks import EnvSource

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlcourse.devices import CPU
+from rlcourse._util.devices import CPU
 
 _GLOBALS = threading.RLock()
 _NUMPY: Any = np.random  # its type stubs leave out get_bit_generator and set_bit_generator

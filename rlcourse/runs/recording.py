@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from rlcourse._util.devices import CPU
 from rlcourse.demos import npz
 from rlcourse.demos.columns import as_rows, key_of, plain
-from rlcourse.devices import CPU
 from rlcourse.envs.copies import checked_reset, checked_step
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec, part_at
 from rlcourse.envs.tasks import EnvSource, make_env

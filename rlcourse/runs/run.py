@@ -11,17 +11,16 @@ from typing import Any
 
 import torch
 
-from rlcourse import devices
+from rlcourse._util import devices
+from rlcourse._util.memory import keep_freed_blocks
 from rlcourse.config import BaseConfig, Setting
 from rlcourse.data import Progress
-from rlcourse.demos import DemoConfig, Demonstrations, sources
 from rlcourse.demos.sources import DemoSource
 from rlcourse.envs import Envs
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.tasks import EnvSource
 from rlcourse.errors import NonFiniteError, UsageError
-from rlcourse.memory import keep_freed_blocks
-from rlcourse.runs import storage, untrained
+from rlcourse.runs import placement, storage, untrained
 from rlcourse.runs.evaluation import Evaluation, evaluate
 from rlcourse.runs.history import History
 from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
@@ -29,7 +28,6 @@ from rlcourse.runs.lesson import Lesson
 from rlcourse.runs.lock import FolderLocks
 from rlcourse.runs.state import restore, snapshot
 from rlcourse.runs.tensorboard import Board
-from rlcourse.workers import WorkerConfig
 
 SEED = Setting(low=0, high=2**32 - 1, kind=int)
 COUNT = Setting(low=1, high=10**10 - 1, kind=int)
@@ -48,10 +46,6 @@ class Run:
         saved: storage.Saved | None = None,
         demos: DemoSource | None = None,
     ) -> None:
-        if demos is not None and not isinstance(config, DemoConfig):
-            raise UsageError(
-                f"{config.lesson} does not learn from demonstrations. Use bc, sqil or dsac."
-            )
         self.env, self.config, self.demos = env, config, demos
         self.seed: int = SEED.parse("seed", seed)
         self.history = saved.history if saved else History()
@@ -69,9 +63,8 @@ class Run:
         self._isolation = Isolation(derive_seed(self.seed, Purpose.TRAINING, done))
         with self._isolation.active():
             seed = derive_seed(self.seed, Purpose.ENVIRONMENTS, done)
-            copies = 1 if isinstance(config, WorkerConfig) else config.num_envs  # they make theirs
-            self._envs = envs = Envs(env, copies, seed, stagger=True)
-            self.placement = devices.choose(config, envs.observation_space)
+            self._envs = envs = Envs(env, config.copies_in_run(), seed, stagger=True)
+            self.placement = placement.choose(config, envs.observation_space)
             self.agent = lesson.Agent(envs.observation_space, envs.action_space, config)
         keep_freed_blocks()
         self._observations = ObservationCodec(envs.observation_space)
@@ -79,8 +72,9 @@ class Run:
         self._envs_in_doubt = False
         if saved:
             self._restore(saved)
-        elif isinstance(config, DemoConfig):
-            self._hand_over_demonstrations(config.demo_episodes)
+        else:
+            seed = derive_seed(self.seed, Purpose.DEMONSTRATIONS)
+            config.equip_agent(self.agent, envs, demos, seed)
         if self.device != devices.CPU:  # made on the CPU, so a seed gives the same first weights
             devices.move(self.agent, self.device)
             envs.to(self.device)
@@ -132,7 +126,7 @@ class Run:
                     self.save()
                 yield progress
         finally:
-            if isinstance(self.config, WorkerConfig) and self.config.backend != "inline":
+            if self.config.holds_processes():
                 self._end_updates()
             if self.folder and self.step != began:
                 self.save()
@@ -165,6 +159,7 @@ class Run:
     def configure(self, /, **settings: Any) -> None:
         """Change settings from the next update on, keeping the agent and its episodes."""
         config = self.config.changed(**settings)
+        config.warn_if_idle(settings)
         changed = config.differences(self.config)
         for name in changed:
             if config.settings()[name].fixed:
@@ -247,15 +242,6 @@ class Run:
 
     def _spaces(self) -> dict[str, Any]:
         return {"observation": self._observations.describe(), "action": self._actions.describe()}
-
-    def _hand_over_demonstrations(self, episodes: int) -> None:
-        store = getattr(self.agent, "demonstrations", None)
-        if not isinstance(store, Demonstrations):
-            raise UsageError("An imitating Agent must set self.demonstrations = Demonstrations().")
-        source = sources.shipped(self.env) if self.demos is None else self.demos
-        rows = sources.load(source, self._envs)
-        rows = sources.some_episodes(rows, episodes, derive_seed(self.seed, Purpose.DEMONSTRATIONS))
-        store.hold({name: torch.from_numpy(values) for name, values in rows.items()})
 
     def _restore(self, saved: storage.Saved) -> None:
         for name, layout in self._spaces().items():

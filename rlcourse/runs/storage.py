@@ -20,8 +20,8 @@ import gymnasium
 import numpy as np
 import torch
 
+from rlcourse._util.files import as_csv, replacing
 from rlcourse.errors import UsageError
-from rlcourse.files import as_csv, replacing
 from rlcourse.runs.history import History, Table
 
 FORMAT = 1

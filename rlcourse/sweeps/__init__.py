@@ -1,6 +1,8 @@
-"""Seeds x settings, each as a saved run, trained side by side and summarised."""
+"""Many seeds: the one runner, the one set of statistics, and the experiments built on them."""
 
+from rlcourse.sweeps.comparing import compare
 from rlcourse.sweeps.driver import sweep
 from rlcourse.sweeps.results import Sweep
+from rlcourse.sweeps.runner import over_seeds
 
-__all__ = ["Sweep", "sweep"]
+__all__ = ["Sweep", "compare", "over_seeds", "sweep"]

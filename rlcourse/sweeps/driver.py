@@ -1,33 +1,27 @@
-"""Planning a sweep's trials, and keeping its workers busy with them."""
+"""Planning a sweep's trials, and having them run."""
 
-import os
 import sys
-from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from itertools import product
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from rlcourse.api import Folder, start
-from rlcourse.catalog import LessonSource, default_task, find_lesson
 from rlcourse.config import Setting
 from rlcourse.envs.tasks import EnvSource
-from rlcourse.errors import UsageError, WorkerError
-from rlcourse.progress import in_notebook
+from rlcourse.errors import UsageError
+from rlcourse.figures.progress import in_notebook
 from rlcourse.runs import storage
+from rlcourse.runs.api import Folder, start
+from rlcourse.runs.catalog import LessonSource, default_task, find_lesson
 from rlcourse.runs.identity import refuse_another_run
 from rlcourse.runs.lock import FolderLocks
 from rlcourse.runs.run import COUNT, SEED
 from rlcourse.sweeps.results import Sweep
-from rlcourse.sweeps.trials import Trainer, Trial, folder_name
-from rlcourse.workers.parcels import parcel
-from rlcourse.workers.processes import Processes
-from rlcourse.workers.ray_actors import RayActors
-from rlcourse.workers.wire import pack, unpack
+from rlcourse.sweeps.runner import Failure, Runner
+from rlcourse.sweeps.trials import Trial, folder_name
 
-_PLACES = Setting(choices=("processes", "inline", "ray"))
 SEEDS = Setting(low=1, high=10_000, kind=int)
 
 
@@ -48,10 +42,7 @@ def sweep(
 
     The same call again skips the finished runs, resumes the others and retries those that failed.
     """
-    on, root = _PLACES.parse("on", on), Path(out).expanduser().resolve()
-    jobs = _cores() if jobs is None else COUNT.parse("jobs", jobs)
-    if ray_address and on != "ray":
-        raise UsageError("ray_address needs a sweep on Ray: on='ray', or --on ray.")
+    runner, root = Runner(on, jobs, ray_address=ray_address), Path(out).expanduser().resolve()
     trials = list(_plan(_listed(lessons), env, root, _seeds(seeds), dict(vary or {}), shared))
     if len({trial.folder for trial in trials}) < len(trials):
         raise UsageError("A lesson, a seed or a value is listed twice. Give each once.")
@@ -60,23 +51,19 @@ def sweep(
         if progress:
             print(text, file=sys.stdout if in_notebook() else sys.stderr, flush=True)
 
-    with FolderLocks().holding(root):
+    with FolderLocks().holding(root), closing(runner):
         outcomes: dict[Path, float | str] = {
             trial.folder: score for trial in trials if (score := trial.score()) is not None
         }
         waiting = [trial for trial in trials if trial.folder not in outcomes]
         say(f"Runs to train: {len(waiting)}. Finished before: {len(outcomes)}.")
-        with closing(_outcomes(waiting, min(jobs, len(waiting)), on, ray_address)) as arriving:
-            for trial, outcome in arriving:
-                outcomes[trial.folder] = outcome
-                say(f"[{len(outcomes)}/{len(trials)}] {Sweep.news(trial, outcome)}")
+        for index, found in runner.outcomes([trial.finish for trial in waiting], trials[0].env):
+            trial, outcome = waiting[index], found.text if isinstance(found, Failure) else found
+            outcomes[trial.folder] = outcome
+            say(f"[{len(outcomes)}/{len(trials)}] {Sweep.news(trial, outcome)}")
         result = Sweep(root, [(trial, outcomes[trial.folder]) for trial in trials])
         result.save()
     return result
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _listed(lessons: Any) -> list[LessonSource]:
@@ -134,34 +121,3 @@ def _refuse_a_longer_run(folder: Path, total_steps: int) -> None:
         raise UsageError(
             f"{folder} holds a longer run, with total_steps={saved}. Choose another folder."
         )
-
-
-def _outcomes(
-    trials: list[Trial], jobs: int, on: str, address: str
-) -> Generator[tuple[Trial, float | str], None, None]:
-    """Each trial with its score or its failure, as they finish."""
-    if on == "inline" or not trials:
-        yield from ((trial, trial.attempt()) for trial in trials)
-        return
-    waiting = deque((trial, pack(parcel(trial, trial.env))) for trial in trials)
-    working: dict[int, Trial] = {}
-    pool = RayActors(Trainer, jobs, address) if on == "ray" else Processes(Trainer, jobs)
-    with closing(pool):
-        for index in range(jobs):
-            pool.start(index)
-            pool.request(index, b"")
-        while waiting or working:
-            index, answer = pool.receive()
-            trial = working.pop(index, None)
-            if isinstance(answer, str):
-                if trial is None:
-                    raise WorkerError(f"A worker {answer} before it had a run. Try on='inline'.")
-                pool.start(index)
-                pool.request(index, b"")
-                yield trial, f"Its worker {answer}."
-                continue
-            if waiting:
-                working[index], request = waiting.popleft()
-                pool.request(index, request)
-            if trial:
-                yield trial, unpack(answer)

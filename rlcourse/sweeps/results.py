@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from rlcourse.api import load
+from rlcourse._util.files import as_csv, replacing
+from rlcourse._util.tables import as_table
 from rlcourse.errors import UsageError
-from rlcourse.experiments import Outcome
-from rlcourse.files import as_csv, replacing
 from rlcourse.runs import storage
+from rlcourse.runs.api import load
 from rlcourse.runs.run import Run
-from rlcourse.statistics import bootstrap_interval, interquartile_mean
+from rlcourse.sweeps.comparing import Outcome
+from rlcourse.sweeps.statistics import bootstrap_interval, interquartile_mean
 from rlcourse.sweeps.trials import Trial
-from rlcourse.tables import as_table
 
 _FEWEST_FOR_AN_INTERVAL = 3
 
@@ -50,7 +50,7 @@ class Sweep:
 
     def plot(self, *others: "Sweep") -> Any:
         """Each variant's interquartile mean with its interval, during training and at the end."""
-        from rlcourse.display.comparison import plot_sweep  # plotting is slow to import
+        from rlcourse.sweeps.figures import plot_sweep  # plotting is slow to import
 
         outcomes: dict[str, Outcome] = {}
         for one in (self, *others):

@@ -2,22 +2,19 @@
 
 import json
 import re
-import traceback
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlcourse.api import start
-from rlcourse.catalog import LessonSource
+from rlcourse._aliases import old_attributes
+from rlcourse._util.files import replacing
 from rlcourse.config import BaseConfig
 from rlcourse.envs.tasks import EnvSource
-from rlcourse.errors import CourseError
-from rlcourse.files import replacing
 from rlcourse.runs import storage
+from rlcourse.runs.api import start
+from rlcourse.runs.catalog import LessonSource
 from rlcourse.runs.run import Run
-from rlcourse.workers.parcels import opened
-from rlcourse.workers.wire import pack, unpack
 
 _SCORE = "score.json"
 EPISODES = 20
@@ -47,40 +44,19 @@ class Trial:
         except (OSError, KeyError, TypeError, ValueError):
             return None
 
-    def attempt(self) -> float | str:
-        """Train what remains, and return the score, or else what went wrong."""
-        try:
-            with closing(self.open()) as run:
-                for _ in run:
-                    pass
-                score = run.evaluate(EPISODES).mean
-                with replacing(self.folder / _SCORE) as file:
-                    file.write(json.dumps({"step": run.step, "mean_return": score}).encode())
-                return score
-        except (Exception, SystemExit) as error:
-            return explained(error)
-
-
-def explained(error: BaseException) -> str:
-    """A line that says what went wrong, then any traceback."""
-    line = " ".join(f"{type(error).__name__}: {error}".split())
-    if isinstance(error, CourseError) and "\n" not in str(error):
-        return line
-    return f"{line}\n\n{''.join(traceback.format_exception(error))}"
+    def finish(self) -> float:
+        """Train what remains, and return the score."""
+        with closing(self.open()) as run:
+            for _ in run:
+                pass
+            score = run.evaluate(EPISODES).mean
+            with replacing(self.folder / _SCORE) as file:
+                file.write(json.dumps({"step": run.step, "mean_return": score}).encode())
+            return score
 
 
 def folder_name(label: str) -> str:
     return re.sub(r"[^\w.=+-]+", "_", label).strip(".")
 
 
-class Trainer:
-    """What a sweep's process or Ray actor holds. An empty request asks only if it has started."""
-
-    def work(self, request: bytes) -> bytes:
-        try:
-            return pack(opened(unpack(request)).attempt() if request else None)
-        except Exception as error:
-            return pack(explained(error))
-
-    def close(self) -> None:
-        pass
+__getattr__ = old_attributes(__name__)

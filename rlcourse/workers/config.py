@@ -28,3 +28,9 @@ class WorkerConfig(BaseConfig):
         "processes", "Where they run. inline: here, in turns", choices=("processes", "inline")
     )
     queue_size: int = setting(1, "Results that each may have waiting", 1, 64, slider=(1, 16))
+
+    def copies_in_run(self) -> int:
+        return 1  # each worker makes its own
+
+    def holds_processes(self) -> bool:
+        return self.backend != "inline"

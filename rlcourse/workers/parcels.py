@@ -15,7 +15,7 @@ from rlcourse.workers.wire import pack, unpack
 Parcel = tuple[bytes, bytes]
 
 
-def parcel(item: Any, env: EnvSource) -> Parcel:
+def parcel(item: Any, env: EnvSource | None) -> Parcel:
     """`item` for another process, after what that process must know to open it."""
     # A notebook's cells exist only in this cache, and a traceback should show their lines.
     cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
@@ -41,7 +41,7 @@ def opened(parcel: Parcel) -> Any:
     return item
 
 
-def _registration(env: EnvSource) -> EnvSpec | None:
+def _registration(env: EnvSource | None) -> EnvSpec | None:
     """A task that was registered in a cell or a script is unknown to a new process."""
     if not isinstance(env, str):
         return None

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import torch
 
-from rlcourse import devices
+from rlcourse._util import devices
 from rlcourse.agent import BaseAgent
 from rlcourse.envs import Envs
 from rlcourse.errors import UsageError, WorkerError

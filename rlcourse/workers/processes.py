@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from rlcourse.memory import total_memory
+from rlcourse._util.memory import total_memory
 from rlcourse.workers import child
 from rlcourse.workers.config import MOST_PER_CORE, too_many
 from rlcourse.workers.shared import Address

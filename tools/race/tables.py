@@ -5,18 +5,19 @@ The two take turns, each run in a fresh process on one thread. Use a quiet machi
 
 import argparse
 import statistics
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from importlib import import_module
+from contextlib import closing
+from functools import partial
 from importlib.util import find_spec
-from multiprocessing import get_context
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch
 
-from tools.benchmark import ROOT, SEEDS, TARGETS, peak_megabytes, publish
-from tools.race.referee import Referee
+from rlcourse.course import SPECS
+from rlcourse.figures import style
+from rlcourse.sweeps.runner import Runner
+from tools.benchmark import SEEDS
+from tools.pages import ROOT, publish
+from tools.race import sides
 
 RACES = [("a2c", "CartPole-v1"), ("ppo", "CartPole-v1"), ("ppo", "Pendulum-v1")]
 RACES += [("ppo", "Acrobot-v1"), ("sac", "Pendulum-v1")]
@@ -40,38 +41,6 @@ IDENTICAL: list[tuple[str, str, int, dict[str, Any]]] = [
 ]
 
 
-class Result(NamedTuple):
-    seconds: float  # infinite if the target was never reached
-    steps: int
-    final: float
-    megabytes: float
-
-
-def _side(name: str) -> Any:
-    torch.set_num_threads(1)
-    return import_module(f"tools.race.{name}")
-
-
-def _race(side: str, lesson: str, task: str, seed: int) -> Result:
-    referee = Referee(task, TARGETS[task])
-    final = _side(side).race(lesson, referee, seed)
-    seconds = referee.seconds if referee.score >= referee.target else np.inf
-    return Result(seconds, referee.steps, final, peak_megabytes())
-
-
-def _rate(side: str, *comparison: Any) -> float:
-    return _side(side).rate(*comparison)
-
-
-def _process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, get_context("spawn"))
-
-
-def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    with _process() as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def _markdown(header: list[str], rows: list[list[str]]) -> str:
     rule = ["---"] + ["--:"] * (len(header) - 1)
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
@@ -81,15 +50,17 @@ def races() -> str:
     header = ["Race", "Times faster", "Seconds", "Steps", "Final score", "Peak MB", "Still there"]
     rows, ratios, seconds = [], [], {}
     for lesson, task in RACES:
-        turns = [[_alone(_race, side, lesson, task, seed) for side in SIDES] for seed in SEEDS]
-        results = np.array(turns)  # [seed, side, field]
+        target = SPECS[lesson].targets[task]
+        turns = [partial(sides.race, x, lesson, task, target, s) for s in SEEDS for x in SIDES]
+        found = Runner("processes", 1, fresh=True).results(turns)
+        results = np.reshape(found, (len(SEEDS), len(SIDES), -1))  # [seed, side, field]
         (time, steps, final, _), memory = np.median(results, 0).T, results[..., 3].max(0)
         name = f"{lesson.upper()} {task}"
         seconds[name] = results[..., 0]
         ratios.append(time[1] / time[0])
         pairs = zip((".2f", ",.0f", ".0f", ".0f"), (time, steps, final, memory), strict=True)
         cells = [f"{ours:{style}} / {peer:{style}}" for style, (ours, peer) in pairs]
-        held = f"{(results[:, 0, 2] >= TARGETS[task]).sum()} of {len(SEEDS)}"
+        held = f"{(results[:, 0, 2] >= target).sum()} of {len(SEEDS)}"
         rows.append([name, f"{ratios[-1]:.1f}", *cells, held])
         print(*rows[-1], results[..., 0].T.round(2).tolist(), sep=" | ", flush=True)
     _plot(seconds)
@@ -98,8 +69,6 @@ def races() -> str:
 
 
 def _plot(seconds: dict[str, np.ndarray]) -> None:
-    from rlcourse.display import style  # not in the racers, whose memory it would inflate
-
     figure, (axes,) = style.panels(height=3.0)
     for side, name in enumerate(("rlcourse", "Stable-Baselines3")):
         times = np.array([one[:, side] for one in seconds.values()])
@@ -118,11 +87,11 @@ def _plot(seconds: dict[str, np.ndarray]) -> None:
 def identical() -> str:
     """Many short turns, since a shared machine's speed drifts from one minute to the next."""
     rows = []
-    with _process() as ours, _process() as peer:
-        pools = dict(zip(SIDES, (ours, peer), strict=True))
+    with closing(Runner("processes", 1)) as ours, closing(Runner("processes", 1)) as peer:
+        runners = dict(zip(SIDES, (ours, peer), strict=True))
         for comparison in IDENTICAL:
             turns = [
-                [pool.submit(_rate, side, *comparison).result() for side, pool in pools.items()]
+                [runners[x].results([partial(sides.rate, x, *comparison)])[0] for x in SIDES]
                 for _ in range(7)
             ]
             lesson, task, _, settings = comparison
@@ -135,7 +104,8 @@ def identical() -> str:
 
 def profile() -> str:
     found = {
-        f"{lesson.upper()} {task}": _side("profile").shares(lesson, task) for lesson, task in RACES
+        f"{lesson.upper()} {task}": sides.side("profile").shares(lesson, task)
+        for lesson, task in RACES
     }
     rows = [[name, *(f"{share:.0%}" for share in parts.values())] for name, parts in found.items()]
     return _markdown(["Run", *next(iter(found.values()))], rows)

@@ -1,0 +1,48 @@
+"""Finding a GPU, and moving an agent there.
+
+Lessons never name a device. A run makes its own the default while it trains or acts, so
+`torch.zeros(3)` in a learner's function lands beside the networks. The package's parts turn NumPy
+arrays into tensors with `torch.as_tensor`, which honours that default.
+"""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+CPU = torch.device("cpu")
+
+
+def find(name: str) -> torch.device | None:
+    """The device called cpu, cuda or mps, if this machine has it."""
+    present = name == "cpu" or torch.get_device_module(name).is_available()
+    return torch.empty(0, device=name).device if present else None  # cuda:0, as its tensors say
+
+
+def default(device: torch.device) -> AbstractContextManager[Any]:
+    """A context in which new tensors are made on `device`. It costs nothing where they would be."""
+    return nullcontext() if device == torch.get_default_device() else device
+
+
+def of(agent: nn.Module) -> torch.device:
+    """Where an agent's networks are."""
+    return next((parameter.device for parameter in agent.parameters()), CPU)
+
+
+def move(agent: nn.Module, device: torch.device) -> None:
+    """Move an agent's tensors. Each stays the same Python object, so optimisers keep their hold.
+
+    Running statistics in float64 stay on the CPU: Apple's GPUs have no such type.
+    """
+    for module in agent.modules():
+        loose = [value for value in vars(module).values() if isinstance(value, Tensor)]
+        for tensor in (*module.parameters(recurse=False), *loose):
+            if tensor.device != device and (tensor.dtype != torch.float64 or device.type != "mps"):
+                tensor.data = tensor.detach().to(device)
+        for name, buffer in module.named_buffers(recurse=False):
+            if buffer.dtype != torch.float64:
+                setattr(module, name, buffer.to(device))
+    for optimizer in vars(agent).values():
+        if isinstance(optimizer, torch.optim.Optimizer):  # loading puts its state by its weights
+            optimizer.load_state_dict(optimizer.state_dict())

@@ -1,1 +1,0 @@
-"""Finding bugs: probes with known answers, and agents with planted faults to practise on."""

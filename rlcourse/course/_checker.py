@@ -1,0 +1,63 @@
+"""The `check` that a lesson calls."""
+
+from collections.abc import Mapping
+from importlib import import_module
+
+from rlcourse.checks.exercise import CheckFailed, Exercise, Function
+from rlcourse.course._discovery import SPECS
+from rlcourse.errors import unknown
+from rlcourse.reference import reference_band
+from rlcourse.runs.run import Run
+
+
+def exercises_of(lesson: str) -> Mapping[str, Exercise]:
+    if lesson not in SPECS:
+        raise unknown("lesson", lesson, SPECS)
+    return SPECS[lesson].exercises
+
+
+class Checker:
+    """Checks the exercises of one lesson, which it knows by their function names."""
+
+    def __init__(self, lesson: str) -> None:
+        self._lesson, self._exercises = lesson, exercises_of(lesson)
+
+    def __call__(self, attempt: Function) -> None:
+        """Raise CheckFailed, naming the mistake, unless `attempt` is right."""
+        name = getattr(attempt, "__name__", repr(attempt))
+        exercise = self._exercise(name)
+        if problem := exercise.judge(attempt):
+            raise CheckFailed(
+                f"{name}: {problem}\n\nEdit the function, run its cell, then run this check again. "
+                f'To go on without it, run:\n    {name} = check.reference("{name}")'
+            )
+        compared = "values and gradients" if exercise.differentiate else "values"
+        count = len(exercise.cases)
+        cases = {1: "the test case", 2: "both cases"}.get(count, f"all {count} cases")
+        print(f"✓ {name}: right {compared} on {cases}.")
+
+    def reference(self, name: str) -> Function:
+        """The lesson's own solution."""
+        self._exercise(name)
+        return getattr(import_module(f"rlcourse.lessons.{self._lesson}"), name)
+
+    def learned(self, run: Run, *, at_least: float) -> None:
+        """Score a run on starts that it has not seen, and raise CheckFailed if it is too low."""
+        score = run.evaluate()
+        print(f"Greedy policy on {run.task}: {score}.")
+        if band := reference_band(self._lesson, run.task):
+            low, high = (f"{score:.0f}" for score in (min(band.scores), max(band.scores)))
+            ends = f"at {low}" if low == high else f"between {low} and {high}"
+            print(f"On {len(band.seeds)} seeds, the reference solution ends {ends}.")
+        if not score.mean >= at_least:
+            cause = (
+                f"The run stopped at step {run.step:,}: finish it with rlcourse.resume(run)."
+                if run.step < run.config.total_steps
+                else "Do the checks above pass? If so, try another seed, and read the diagnostics."
+            )
+            raise CheckFailed(f"The agent scores {score.mean:.1f}, short of {at_least}. {cause}")
+
+    def _exercise(self, name: str) -> Exercise:
+        if name not in self._exercises:
+            raise unknown(f"{self._lesson} exercise", name, self._exercises)
+        return self._exercises[name]

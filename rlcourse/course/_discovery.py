@@ -1,0 +1,24 @@
+"""Finding the lessons: each module of this package whose name has no leading underscore is one."""
+
+from importlib import import_module
+from pathlib import Path
+from pkgutil import iter_modules
+
+from rlcourse.course._spec import LessonSpec
+
+_FOLDERS = ("foundations", "", "projects")  # in the course's order. Any other follows
+
+
+def _place(spec: LessonSpec) -> tuple[int, str]:
+    return (*_FOLDERS, spec.folder).index(spec.folder), spec.notebook
+
+
+def _discover() -> dict[str, LessonSpec]:
+    names = [module.name for module in iter_modules([str(Path(__file__).parent)])]
+    found = {name: import_module(f"{__package__}.{name}").SPEC for name in names if name[0] != "_"}
+    return dict(sorted(found.items(), key=lambda item: _place(item[1])))
+
+
+SPECS = _discover()
+NOTEBOOKS = tuple(SPECS)
+LESSONS = tuple(name for name, spec in SPECS.items() if spec.actions)  # those that `train` takes

@@ -1,0 +1,182 @@
+"""The training figure: return on the left, four diagnostics on the right.
+
+Drawing axes is slow and drawing a line is fast. So each panel keeps a bitmap of everything but the
+growing line, and is redrawn only when that line leaves its limits.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from IPython.display import Image
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.transforms import Bbox
+
+from rlcourse.errors import UsageError, unknown
+from rlcourse.figures import style
+from rlcourse.figures.labels import labels
+from rlcourse.figures.shown import ShownRun
+from rlcourse.reference import Band, reference_band
+
+WIDTH, HEIGHT = 900, 340
+_POINTS = 150
+_LOWEST = {"explained_variance": -1.0}  # one early -40 would flatten all that follows
+
+
+class _Panel:
+    def __init__(self, canvas: FigureCanvasAgg, box: tuple[int, int, int, int], name: str) -> None:
+        left, bottom, width, height = box
+        self.name = name
+        self._canvas = canvas
+        self._region = Bbox.from_bounds(*box)
+        self._blank = canvas.copy_from_bbox(self._region)
+        self._background: Any = None
+        self._drawn_for: object = None
+        self._limits, self._guessed = (np.inf, -np.inf), False
+        self._main = name == "return"
+        margin, foot = (62, 40) if self._main else (50, 40 if bottom == 0 else 22)
+        inner = (left + margin, bottom + foot, width - margin - 18, height - foot - 26)
+        x, y, across, up = np.array(inner) / (WIDTH, HEIGHT, WIDTH, HEIGHT)
+        self._axes = axes = style.dress(canvas.figure.add_axes((x, y, across, up)))
+        self._has_x_label = bottom == 0
+        style.step_axis(axes, 5 if self._main else 3)
+        axes.yaxis.set_major_locator(MaxNLocator(8 if self._main else 4, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value, 12):.4g}"))
+        # Fixed places spare matplotlib from measuring every tick label twice.
+        axes.xaxis.set_label_coords(0.5, -22 / inner[3])
+        axes.yaxis.set_label_coords(-46 / inner[2], 0.5)
+
+    def draw(
+        self, runs: Sequence[ShownRun], colours: Sequence[str], goal: int, final: bool
+    ) -> None:
+        lines = [run.history.curve(self.name, _POINTS) for run in runs]
+        band = reference_band(runs[-1].config.lesson, runs[-1].task) if self._main else None
+        values = [one for _, one in lines] + ([np.array(band.low + band.high)] if band else [])
+        earlier = [run.step for run in runs[:-1]]
+        scene = (self.name, goal, [(id(r), len(r.changes)) for r in runs], earlier, list(colours))
+        self._fit(np.concatenate(values), anew=final or scene != self._drawn_for, roomy=not final)
+        # The finished line may run through the place that the legend was given.
+        if self._background is None or scene != self._drawn_for or (final and self._main):
+            self._draw_background(runs, colours, lines, band, goal)
+            self._drawn_for = scene
+        self._canvas.restore_region(self._background)
+        self._newest.set_data(*lines[-1])
+        self._axes.draw_artist(self._newest)
+
+    def _fit(self, values: np.ndarray, anew: bool, roomy: bool) -> None:
+        low, high = (values.min(), values.max()) if len(values) else (0.0, 1.0)
+        low = max(low, min(_LOWEST.get(self.name, -np.inf), high - 1))
+        span = high - low or abs(high) or 1.0
+        bottom, top = self._limits
+        inside = bottom <= low and high <= top
+        anew |= self._guessed and len(values) > 0 and high > low
+        if inside and (not anew or top - bottom < 1.5 * span):
+            return
+        self._guessed = high == low or not len(values)  # so the limits say nothing of the scale
+        pad = span * (0.2 if roomy and not self._main else 0.04)
+        self._limits = (max(low - pad, -0.04 * span) if low >= 0 else low - pad, high + pad)
+        self._background = None
+
+    def _draw_background(
+        self,
+        runs: Sequence[ShownRun],
+        colours: Sequence[str],
+        lines: Sequence[tuple[np.ndarray, np.ndarray]],
+        band: Band | None,
+        goal: int,
+    ) -> None:
+        axes = self._axes
+        for artist in [*axes.lines, *axes.collections]:
+            artist.remove()
+        if band:
+            name = f"reference, {len(band.seeds)} seeds"
+            axes.fill_between(band.steps, band.low, band.high, color="#DDDDDD", lw=0, label=name)
+        names = labels(runs) if self._main else [""] * len(runs)
+        for line, colour, name in zip(lines, colours, names, strict=True):
+            name = name if len(name) <= 52 else name[:51] + "…"
+            (self._newest,) = axes.plot(*line, color=colour, lw=1.1, label=name)
+        self._newest.set(linewidth=1.8, data=([], []))
+        for change in runs[-1].changes:
+            axes.axvline(change["step"], color=colours[-1], lw=0.8, linestyle=":")
+        axes.set(xlim=(0, goal), ylim=self._limits)
+        x_label = runs[-1].config.counts * self._has_x_label
+        if self._main:
+            style.label(axes, x_label, "return of training episodes", runs[-1].task)
+            style.legend(axes, self._emptiest_place(lines, band, goal))
+        else:
+            style.label(axes, x_label, title=style.in_words(self.name))
+        self._canvas.restore_region(self._blank)
+        if self.name:
+            axes.draw(self._canvas.get_renderer())
+        self._background = self._canvas.copy_from_bbox(self._region)
+
+    def _emptiest_place(
+        self, lines: Sequence[tuple[np.ndarray, np.ndarray]], band: Band | None, goal: int
+    ) -> str:
+        """Matplotlib's own choice is slow, and cannot see the growing line."""
+        steps, values = np.concatenate(lines, axis=1)
+        shapes = [np.array([steps, values, values])]  # the lines first: the band settles ties
+        shapes += [np.array([band.steps, band.low, band.high])] if band else []
+        size = 0.12 + 0.08 * len(lines)
+
+        def covered(place: str) -> list[int]:
+            row, side = place.split()
+            bottom = {"lower": 0, "center": (1 - size) / 2, "upper": 1 - size}[row]
+            start, end = np.interp((bottom, bottom + size), (0, 1), self._limits)
+            return [
+                np.sum(((x > goal / 2) == (side == "right")) & (high > start) & (low < end))
+                for x, low, high in shapes
+            ]
+
+        places = ("lower right", "upper left", "upper right", "lower left", "center right")
+        return min(places, key=covered)
+
+
+class Chart:
+    """Draws runs again and again. Only the last run may grow between two calls."""
+
+    def __init__(self) -> None:
+        figure = Figure(figsize=(WIDTH / 100, HEIGHT / 100), dpi=100, facecolor="white")
+        self._canvas = FigureCanvasAgg(figure)
+        self._canvas.draw()
+        self._goal = 0
+        small = [(x, y, 225, up) for y, up in ((179, 161), (0, 179)) for x in (450, 675)]
+        self._main = _Panel(self._canvas, (0, 0, 450, HEIGHT), "return")
+        self._diagnostics = [_Panel(self._canvas, box, "") for box in small]
+
+    def png(
+        self,
+        runs: Sequence[ShownRun],
+        *,
+        goal: int = 1,
+        final: bool = True,
+        colours: Sequence[str] = (),
+        metrics: Sequence[str] = (),
+    ) -> bytes:
+        colours = colours or [style.COLOURS[i % len(style.COLOURS)] for i in range(len(runs))]
+        names = metrics or [
+            name for run in runs[::-1] for name in (*run.config.plotted, *run.history.diagnostics)
+        ]
+        for panel, name in zip(self._diagnostics, [*dict.fromkeys(names), *[""] * 4], strict=False):
+            panel.name = name
+        # The newest run's step would move the axis at every call, so it counts only at the end.
+        goal = max([goal, *(run.step for run in (runs if final else runs[:-1]))])
+        if not 0.97 * goal <= self._goal <= goal:  # a last update's overshoot is not worth a redraw
+            self._goal = goal
+        for panel in (self._main, *self._diagnostics):
+            panel.draw(runs, colours, self._goal, final)
+        return style.encode(self._canvas, effort=6 if final else 1)
+
+
+def plot(*runs: ShownRun, metrics: Sequence[str] = ()) -> Image:
+    """The training figure of one or more runs. `metrics` picks up to four diagnostics."""
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    if not runs or not all(isinstance(run, ShownRun) for run in runs) or len(metrics) > 4:
+        raise UsageError("plot takes runs, as in plot(first, second), and at most four metrics.")
+    known = [name for run in runs for name in run.history.metrics]
+    for name in metrics:
+        if name not in known:
+            raise unknown("metric", name, known)
+    return Image(Chart().png(runs, metrics=metrics))

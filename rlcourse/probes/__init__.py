@@ -1,0 +1,1 @@
+"""Tasks with known answers, and how to read an agent on them."""

@@ -1,0 +1,52 @@
+"""Finding a lesson by name."""
+
+from importlib import import_module
+from inspect import isgeneratorfunction
+from pkgutil import iter_modules
+from typing import Any
+
+from rlcourse import lessons
+from rlcourse.config import BaseConfig
+from rlcourse.errors import UsageError, unknown
+from rlcourse.runs.lesson import Lesson
+
+LessonSource = str | tuple[Any, Any, Any]
+
+
+def _exported(name: str) -> Lesson | None:
+    """The algorithm in a generated module, if there is that module and it has one."""
+    if name not in _modules():
+        return None
+    module = import_module(f"{lessons.__name__}.{name}")
+    return Lesson(module.Config, module.Agent, module.train) if hasattr(module, "train") else None
+
+
+def _modules() -> list[str]:
+    return [module.name for module in iter_modules(lessons.__path__) if module.name[0] != "_"]
+
+
+def is_lesson(name: str) -> bool:
+    return _exported(name) is not None
+
+
+def find_lesson(source: LessonSource) -> Lesson:
+    """The lesson of that name, or a notebook's live (Config, Agent, train)."""
+    if isinstance(source, str):
+        if found := _exported(source):
+            return found
+        raise unknown("lesson", source, filter(is_lesson, _modules()))
+    if isinstance(source, tuple | list) and len(source) == 3:
+        config, agent, train = source
+        if isinstance(config, type) and issubclass(config, BaseConfig) and callable(agent):
+            if not isgeneratorfunction(train):
+                raise UsageError("train must be a generator: yield a Progress after each update.")
+            return Lesson(config, agent, train)
+    names = ", ".join(filter(is_lesson, _modules()))
+    raise UsageError(
+        f"A lesson is one of {names}, or the tuple (Config, Agent, train), not {source!r}."
+    )
+
+
+def default_task(config: type[BaseConfig]) -> str:
+    """The task that a lesson trains on when none is named: that of its first preset."""
+    return next(iter(config.presets), "CartPole-v1")

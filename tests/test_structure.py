@@ -1,0 +1,137 @@
+"""A lesson is two files, the root holds only the parts, and old paths lead to the new."""
+
+import csv
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from importlib import import_module
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from rlcourse._aliases import MOVED
+from rlcourse.course import LESSONS, SPECS
+from rlcourse.runs.catalog import find_lesson, is_lesson
+from tests import released
+from tests.tasks import verdicts
+from tools.pages import ROOT
+
+MODULE = """
+from gymnasium.spaces import Discrete
+from torch import tensor
+
+from rlcourse.checks.exercise import Exercise
+from rlcourse.course._spec import LessonSpec
+
+SPEC = LessonSpec(
+    title="A toy",
+    notebook="electives/toy.ipynb",
+    prerequisites=("a2c",),
+    minutes=5,
+    writes="A half",
+    learns="CartPole",
+    exercises={"half": Exercise(lambda x: x / 2, [{"x": tensor([3.0])}], {"Doubled.": lambda x: 2 * x})},
+    actions=(Discrete,),
+)
+"""
+INTRODUCTION = """# A toy
+
+After [A2C](../01_a2c.ipynb). See [the reference](../../docs/reference.md).
+
+<!-- solved -->
+
+Or take the [exercise edition](../exercises/electives/toy.ipynb).<!-- end solved -->"""
+CELLS = [
+    "pass  # where a lesson looks for the package",
+    "# export\nfrom rlcourse.lessons import a2c\n\n\nclass Config(a2c.Config):\n    lesson = 'toy'\n\n\n"
+    "Agent, train = a2c.Agent, a2c.train",
+    "# export\ndef half(x):\n    # solution\n    return x / 2\n    # end solution",
+    "from rlcourse.course import Checker\n\ncheck = Checker('toy')",
+    "check(half)",
+]
+
+
+def links(path):
+    return [
+        (path.parent / part.partition(")")[0]).resolve()
+        for cell in nbformat.read(path, 4).cells
+        for part in cell.source.split("](")[1:]
+    ]
+
+
+def test_a_lesson_is_added_as_two_files(tmp_path):
+    for name in ("rlcourse", "notebooks", "tools", "docs"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    for name in ("README.md", "pyproject.toml"):
+        shutil.copy(ROOT / name, tmp_path)
+    (tmp_path / "rlcourse/course/toy.py").write_text(MODULE)
+    (tmp_path / "notebooks/electives").mkdir(exist_ok=True)
+    cells = [new_markdown_cell(INTRODUCTION), *map(new_code_cell, CELLS)]
+    nbformat.write(new_notebook(cells=cells), tmp_path / "notebooks/electives/toy.ipynb")
+
+    def python(words):
+        variables = os.environ | {"PYTHONPATH": str(tmp_path)}
+        command = [sys.executable, "-m", *words.split()]
+        return subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
+
+    python("tools.sync")
+    assert "[A toy](notebooks/electives/toy.ipynb)" in (tmp_path / "README.md").read_text()
+    assert "A toy" in python("rlcourse train --help")
+    assert "toy on CartPole-v1" in python("rlcourse train toy --set total_steps=500 --out run")
+    assert "toy on CartPole-v1" in python("rlcourse evaluate run")
+    python("tools.benchmark toy")
+    assert list(tmp_path.glob("tests/saved_runs/format*/toy/expected.json"))
+    assert "5 passed" in python("pytest notebooks -k toy.ipynb")
+
+    python("rlcourse init week")
+    python("rlcourse init colab --colab --exercises")
+    assert "set_up(" in nbformat.read(tmp_path / "colab/electives/toy.ipynb", 4).cells[0].source
+    blank = tmp_path / "notebooks/exercises/electives/toy.ipynb"
+    assert len(links(blank)) == 3
+    for path in (blank, *tmp_path.glob("week/**/toy.ipynb")):
+        assert links(path) and all(target.exists() for target in links(path))
+    python("rlcourse grade week/electives/toy.ipynb colab/electives/toy.ipynb --csv grades.csv")
+    with (tmp_path / "grades.csv").open() as file:
+        rows = [(row["lesson"], row["passed"], row["mistakes"]) for row in csv.DictReader(file)]
+    assert rows == [("toy", "1", ""), ("toy", "0", "half: Not written yet.")]
+
+
+def test_an_exercise_of_a_later_edition_is_asked_only_of_that_edition(monkeypatch):
+    """It has the name of a function that the released notebook supplied."""
+    spec = SPECS["ppo"]
+    later = {"update": replace(spec.exercises["approximate_kl"], edition=99)}
+    cells = released.cells(released.RELEASES[0] / "02_ppo.ipynb")
+    before = verdicts("ppo", cells)
+    monkeypatch.setitem(SPECS, "ppo", replace(spec, exercises={**spec.exercises, **later}))
+    assert verdicts("ppo", cells) == before
+    assert verdicts("ppo", [*cells, "check(update)"])["update"]
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_a_spec_agrees_with_its_lesson(name):
+    spec, earlier = SPECS[name], list(SPECS)[: list(SPECS).index(name)]
+    assert is_lesson(name) == (name in LESSONS)
+    assert spec.folder or set(spec.prerequisites) <= set(earlier)
+    if name in LESSONS:
+        config = find_lesson(name).Config
+        assert config.lesson == name
+        assert spec.targets.keys() <= config.presets.keys()
+
+
+def test_the_root_holds_twenty_modules_at_most():
+    assert len(list(ROOT.glob("rlcourse/*.py"))) - 1 <= 20  # aliases aside
+
+
+@pytest.mark.parametrize(
+    "old", [old for old, homes in MOVED.items() if len(homes) == 1 and ":" not in old]
+)
+def test_an_old_path_is_the_very_module(old):
+    assert import_module(f"rlcourse.{old}") is import_module(f"rlcourse.{MOVED[old][0]}")
+
+
+def test_an_old_path_is_reached_with_a_dot_in_a_new_process():
+    code = "import rlcourse; rlcourse.experiments.compare, rlcourse.clinic.probing.probe"
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,31 @@
+"""The small saved run that guards a lesson's format. Once written, it is never made again."""
+
+import json
+from pathlib import Path
+
+import torch
+
+import rlcourse
+from rlcourse.course import SPECS
+from rlcourse.envs import Envs
+from rlcourse.runs.storage import FORMAT
+from tools.pages import ROOT
+
+SMALL = {"total_steps": 600, "num_envs": 4, "hidden_size": 8}
+
+
+def guard(lesson: str) -> Path:
+    folder = ROOT / "tests" / "saved_runs" / f"format{FORMAT}" / lesson
+    if not folder.exists():
+        run = rlcourse.train(lesson, out=folder, progress=False, **{**SMALL, **SPECS[lesson].quick})
+        observations = Envs(run.env, 4).observations
+        with torch.no_grad():
+            policy = run.agent.policy(observations)
+            actions = policy.sample()
+            found = {"observations": observations, "actions": actions}
+            found["log_probs"] = policy.log_prob(actions)
+        expected = {"step": run.step, "updates": run.history.metrics.rows}
+        lists = {name: values.tolist() for name, values in found.items()}
+        (folder / "expected.json").write_text(json.dumps(expected | lists) + "\n")
+        (folder / ".lock").unlink()
+    return folder

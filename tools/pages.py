@@ -1,0 +1,40 @@
+"""The generated parts of the README and the docs, each between a pair of markers."""
+
+import re
+import statistics
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from rlcourse.course import LessonSpec
+from rlcourse.reference import reference_band
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def with_part(page: Path, name: str, markdown: str) -> str:
+    marked = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end {name} -->)", re.DOTALL)
+    text, found = marked.subn(lambda _: markdown + "\n", page.read_text(encoding="utf-8"))
+    if not found:
+        raise ValueError(f"{page.name} has no markers for {name}.")
+    return text
+
+
+def publish(name: str, markdown: str) -> None:
+    page = ROOT / "docs" / "benchmarks.md"
+    page.write_text(with_part(page, name, markdown), encoding="utf-8")
+
+
+def lessons_table(specs: Mapping[str, LessonSpec]) -> str:
+    lines = ["| Lesson | You write | Your agent learns | After | Study | Training |"]
+    lines.append("|---|---|---|---|--:|--:|")
+    for name, spec in specs.items():
+        after = ", ".join(specs[earlier].title for earlier in spec.prerequisites)
+        cells = [f"[{spec.label}](notebooks/{spec.notebook})", spec.writes, spec.learns, after]
+        cells += [f"{spec.minutes} min", _seconds(name, spec.targets)]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def _seconds(lesson: str, tasks: Iterable[str]) -> str:
+    band = reference_band(lesson, next(iter(tasks), ""))
+    return f"{statistics.median(band.seconds):.0f} s" if band else ""

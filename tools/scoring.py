@@ -1,0 +1,26 @@
+"""One benchmark run, as a worker makes it. It imports nothing that would inflate its memory."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import rlcourse
+from rlcourse.runs.api import finished
+from rlcourse.runs.history import History
+from tools.memory import peak_megabytes
+
+
+class Scored(NamedTuple):
+    history: History
+    score: float
+    megabytes: float
+
+
+def scored(lesson: str, task: Any, seed: int, film: Path | None = None, **settings: Any) -> Scored:
+    run = finished(rlcourse.start(lesson, task, seed=seed, **settings))
+    # Each run gets its own 20 starts, so that no one lucky or unlucky set colours all scores.
+    result = Scored(run.history, run.evaluate(20, seed=20 * seed).mean, peak_megabytes())
+    if film:
+        from rlcourse.display import replay
+
+        film.write_bytes(replay(run).gif)
+    return result
