@@ -1,4 +1,4 @@
-"""A lesson that runs on another starts from that one's defaults, and hides the settings of the rest."""
+"""A lesson that runs on another starts from that one's defaults, and hides idle settings."""
 
 import warnings
 from dataclasses import dataclass

@@ -33,7 +33,7 @@ SPEC = LessonSpec(
     minutes=5,
     writes="A half",
     learns="CartPole",
-    exercises={"half": Exercise(lambda x: x / 2, [{"x": tensor([3.0])}], {"Doubled.": lambda x: 2 * x})},
+    exercises={"half": Exercise(lambda x: x / 2, [{"x": tensor([3.0])}], mistakes={})},
     actions=(Discrete,),
 )
 """
@@ -46,8 +46,8 @@ After [A2C](../01_a2c.ipynb). See [the reference](../../docs/reference.md).
 Or take the [exercise edition](../exercises/electives/toy.ipynb).<!-- end solved -->"""
 CELLS = [
     "pass  # where a lesson looks for the package",
-    "# export\nfrom rlcourse.lessons import a2c\n\n\nclass Config(a2c.Config):\n    lesson = 'toy'\n\n\n"
-    "Agent, train = a2c.Agent, a2c.train",
+    "# export\nfrom rlcourse.lessons import a2c\n\n\nclass Config(a2c.Config):\n"
+    "    lesson = 'toy'\n\n\nAgent, train = a2c.Agent, a2c.train",
     "# export\ndef half(x):\n    # solution\n    return x / 2\n    # end solution",
     "from rlcourse.course import Checker\n\ncheck = Checker('toy')",
     "check(half)",
