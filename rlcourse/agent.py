@@ -1,5 +1,8 @@
 """What every lesson's Agent starts from."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from gymnasium import Space
 from torch import Tensor, nn
 
@@ -25,3 +28,27 @@ class BaseAgent(nn.Module):
     def policy(self, observations: Tensor) -> Distribution:
         """The distribution over actions for rows [..., D] of observations, not yet normalised."""
         raise NotImplementedError(f"{type(self).__name__} must define policy(observations).")
+
+
+@contextmanager
+def acting(agent: nn.Module, *, same_layers: bool = False) -> Iterator[None]:
+    """Evaluation mode inside the block, so `Dropout` is off. Then each layer is as it was.
+
+    `same_layers` saves time in a training loop: the layers are those that the last call found.
+    """
+    if not (same_layers and "_heed_mode" in vars(agent)):
+        _, *layers = agent.modules()
+        vars(agent)["_heed_mode"] = [layer for layer in layers if _may_heed_mode(type(layer))]
+    switched = [vars(layer) for layer in (agent, *vars(agent)["_heed_mode"]) if layer.training]
+    for attributes in switched:
+        attributes["training"] = False
+    try:
+        yield
+    finally:
+        for attributes in switched:
+            attributes["training"] = True
+
+
+def _may_heed_mode(kind: type) -> bool:
+    plain = (nn.Linear, nn.Conv2d, nn.ReLU, nn.Sequential, nn.ModuleList)
+    return kind not in plain and not kind.__module__.startswith("rlcourse.")

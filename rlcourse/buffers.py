@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rlcourse.agent import BaseAgent
+from rlcourse.agent import BaseAgent, acting
 from rlcourse.data import Rollout
 from rlcourse.envs import Envs
 
@@ -17,10 +17,11 @@ def collect(agent: BaseAgent, envs: Envs, steps: int, *, at_random: bool = False
     With `at_random`, the actions are uniform instead.
     """
     rows = []
-    for _ in range(steps):
-        observations = envs.observations
-        actions = envs.random_actions() if at_random else agent.policy(observations).sample()
-        rows.append((observations, actions, *envs.step(actions)))
+    with acting(agent, same_layers=True):
+        for _ in range(steps):
+            observations = envs.observations
+            actions = envs.random_actions() if at_random else agent.policy(observations).sample()
+            rows.append((observations, actions, *envs.step(actions)))
     seen, actions, successors, rewards, terminated, truncated = (
         torch.stack(column) for column in zip(*rows, strict=True)
     )

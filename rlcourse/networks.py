@@ -19,7 +19,8 @@ from rlcourse.distributions import (
     MultiCategorical,
     SquashedGaussian,
 )
-from rlcourse.envs.spaces import ActionCodec, Image, ObservationCodec
+from rlcourse.envs.images import Image
+from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 
 
 def _hidden_layer(inputs: int, outputs: int) -> nn.Linear:

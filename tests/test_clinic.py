@@ -11,7 +11,7 @@ from rlcourse.course import LESSONS
 from rlcourse.course.debugging import wiring
 from rlcourse.course.debugging.cases import CASES, SUSPECTS, healthy
 from rlcourse.course.debugging.patient import Patient
-from rlcourse.lessons import reinforce
+from rlcourse.lessons import a2c, reinforce
 from rlcourse.probes import probing
 from rlcourse.probes.answers import PROBES
 from tests.tasks import IMITATORS
@@ -30,6 +30,22 @@ def test_every_lesson_passes_the_probes_that_apply(lesson):
 
 def only(monkeypatch, name):
     monkeypatch.setattr(probing, "PROBES", {name: PROBES[name]})
+
+
+@pytest.mark.parametrize("fails", ["at the start", "in training"])
+def test_an_agent_for_discrete_actions_alone_skips_the_continuous_probe(fails, monkeypatch):
+    class Agent(a2c.Agent):
+        def __init__(self, observation_space, action_space, config):
+            super().__init__(observation_space, action_space, config)
+            self.count = int(action_space.n) if fails == "at the start" else 0
+
+    def train(agent, envs, config):
+        assert envs.action_space.n == 2
+        return a2c.train(agent, envs, config)
+
+    only(monkeypatch, "action bounds")
+    report = rlcourse.probe((a2c.Config, Agent, train))
+    assert "continuous actions: AttributeError" in report.findings["action bounds"].skipped
 
 
 def spoiled(**changes):

@@ -418,6 +418,17 @@ def test_minaris_dict_observations_load_and_its_jpeg_images_bring_a_warning(writ
     assert rows.next_observations[:, -3:].tolist() == [[0, 0, 1], [0, 1, 0]]
 
 
+def test_minaris_text_is_left_out_if_the_task_does_without_it(write_minari):
+    two = spaces.Discrete(2)
+    whole = Guess(spaces.Dict(gear=two, mission=spaces.Text(5)), [], two, None)
+    seen = {"gear": np.array([0, 1, 1]), "mission": ["go"] * 3}
+    name = write_minari(whole, [(seen, np.array([1, 0]))])
+    rows = held(name, lambda: Guess(spaces.Dict(gear=two), [{"gear": 0}] * 2, two, None))
+    assert rows.observations.tolist() == [[1, 0], [0, 1]]
+    with pytest.raises(UsageError, match=r"\['mission'\].*FilterObservation\(env, \['gear'\]\)"):
+        held(name, lambda: Guess(two, [0, 0], two, None))
+
+
 def test_a_minari_dataset_may_not_name_code_to_run(write_minari, tmp_path):
     name = write_minari(gymnasium.make("Pendulum-v1"), episodes_of(arrays()))
     file = tmp_path / name / "data" / "metadata.json"

@@ -201,3 +201,11 @@ def test_an_old_gym_task_is_told_what_to_change(task, change):
     for call in (rlcourse.check_task, lambda env: rlcourse.train("ppo", env, progress=False)):
         with pytest.raises(UsageError, match=change):
             call(task)
+
+
+@pytest.mark.parametrize(("first", "problem"), [(99, "After reset"), (np.nan, "NaN")])
+def test_check_task_looks_at_first_observations(first, problem):
+    def reset(self, **options):
+        return Walk.reset(self, **options)[0] + first, {}
+
+    assert problem in rlcourse.check_task(walk(reset=reset), steps=50).problems[0]

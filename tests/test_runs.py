@@ -2,6 +2,7 @@ import random
 import signal
 import subprocess
 import sys
+from copy import deepcopy
 
 import gymnasium
 import numpy as np
@@ -193,3 +194,12 @@ def test_training_imports_no_plotting_widgets_or_checks():
         "print([name for name in heavy if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_pandas_reads_the_tables():
+    pandas = pytest.importorskip("pandas")
+    run = rlcourse.train("a2c", total_steps=2000, progress=False)
+    for table in (run.history.metrics, run.history.episodes, deepcopy(run.history.metrics)):
+        frame = pandas.DataFrame(table)
+        assert list(frame) == list(table) and len(frame) == table.rows > 1
+        assert frame["step"].tolist() == table["step"].tolist()

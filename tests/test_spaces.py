@@ -196,3 +196,9 @@ def test_every_lesson_learns_every_kind_of_space_or_names_one_that_can(lesson, t
     run = rlcourse.train(lesson, make, progress=False, **settings)
     assert run.evaluate(40).mean > 0.75
     assert action_space.contains(run.act(observations[0], greedy=False))
+
+
+def test_a_row_holds_choices_before_numbers_as_the_docs_say():
+    space = spaces.Dict(a=spaces.Box(0, 9, (2,)), mask=spaces.MultiBinary(3))
+    row = ObservationCodec(space).encode({"a": [7, 8], "mask": [1, 0, 1]})
+    assert row.tolist() == [1, 0, 1, 7, 8]

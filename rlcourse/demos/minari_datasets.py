@@ -5,24 +5,34 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from rlcourse.demos.columns import key_of
 from rlcourse.demos.npz import refuse_if_huge
-from rlcourse.envs.spaces import leaves, part_at
+from rlcourse.envs.spaces import USABLE, Place, all_leaves, leaves, part_at
 from rlcourse.errors import UsageError
 
 _INSTALL = 'Install it with: pip install "minari[hdf5]"'
 
 
-def read(dataset_id: str) -> dict[str, np.ndarray]:
+def read(dataset_id: str, task_space: Space | None = None) -> dict[str, np.ndarray]:
+    """Parts that no network can take are left out, if the task's observations do without them."""
     try:
-        return _transitions(_open(dataset_id))
+        dataset = _open(dataset_id)
+        held = {place for place, _ in _usable(dataset)}
+        if task_space is None or not held >= {place for place, _ in leaves(task_space)}:
+            list(leaves(dataset.observation_space))  # names such a part, and its remedy
+        return _transitions(dataset)
     except ImportError as error:
         raise UsageError(f"Minari datasets need a missing package. {_INSTALL} ({error})") from None
     except UsageError:
         raise
     except (OSError, KeyError, ValueError, AssertionError) as error:
         raise UsageError(f"Minari cannot read it: {error!r}") from None
+
+
+def _usable(dataset: Any) -> list[tuple[Place, Space]]:
+    return [part for part in all_leaves(dataset.observation_space) if isinstance(part[1], USABLE)]
 
 
 def _open(dataset_id: str) -> Any:
@@ -43,7 +53,7 @@ def _open(dataset_id: str) -> Any:
                 f"Its metadata lacks {key!r}, and a dataset may not choose code to run."
             )
     dataset = MinariDataset(folder)
-    spaces = [space for _, space in leaves(dataset.observation_space)]
+    spaces = [space for _, space in _usable(dataset)]
     row = sum(np.zeros(space.shape or (), space.dtype).nbytes for space in spaces)
     refuse_if_huge({"observations": 2 * row * int(dataset.total_steps)})
     if metadata.get("jpeg_encoding", True) and any(map(is_image_space, spaces)):
@@ -64,7 +74,7 @@ def _transitions(dataset: Any) -> dict[str, np.ndarray]:
             )
         if not (count := len(episode.actions)):
             continue
-        for place, _ in leaves(dataset.observation_space):
+        for place, _ in _usable(dataset):
             seen = part_at(episode.observations, place)
             if len(seen) != count + 1:
                 raise UsageError(

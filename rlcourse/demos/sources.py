@@ -65,7 +65,7 @@ def _arrays(source: DemoSource, observation_space: Space) -> Mapping[str, Any]:
         return {key: plain(values) for key, values in source.items()}
     path = Path(source).expanduser()
     if isinstance(source, str) and _MINARI_ID.fullmatch(source) and not path.is_file():
-        return minari_datasets.read(source)
+        return minari_datasets.read(source, observation_space)
     return npz.read(path, [*required_keys(observation_space), "rewards"])
 
 

@@ -11,9 +11,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageSequence
 
 from rlcourse.envs import Envs
+from rlcourse.envs.views import view_of
 from rlcourse.errors import UsageError
 from rlcourse.reference import reference_film
 from rlcourse.runs.evaluation import play
@@ -78,24 +80,34 @@ def stored_replay(lesson: str, task: str) -> Replay:
 def _film(run: Run, label: str, seed: int, greedy: bool) -> tuple[list[Image.Image], int]:
     """The frames of an episode, and the milliseconds to show each."""
     font, prefix = ImageFont.load_default(12), f"{label}: " if label else ""
+    view = view_of(run.envs.observation_space)
     with (
         Isolation(derive_seed(seed, Purpose.EVALUATION), run.device).active(),
-        closing(Envs(run.env, 1, range(seed, seed + 1), render=True, once=True)) as envs,
+        closing(Envs(run.env, 1, range(seed, seed + 1), render=True, once=True, view=view)) as envs,
     ):
         stride = math.ceil(max(envs.frames_per_second / 20, (envs.time_limit or 0) / _MOST_FRAMES))
-        frames, steps = [], 0
+        frames: list[Image.Image] = []
+        steps, due, picture = 0, False, None
         for _ in play(run.agent, envs, greedy, stride * _MOST_FRAMES):
-            if steps % stride == 0:
-                frames.append(_captioned(envs, f"{prefix}step {steps}", font))
+            due |= steps % stride == 0
+            if due and (drawn := envs.frame()) is not None:
+                due, picture = False, drawn
+                frames.append(_captioned(picture, f"{prefix}step {steps}", font))
             steps += 1
         envs.cut_off()
         total = envs.take_episodes()[0][0]
-        frames.append(_captioned(envs, f"{prefix}step {steps}, return {total:.4g}", font))
+        picture = picture if (drawn := envs.frame()) is None else drawn
+        if picture is None:
+            raise UsageError(
+                "This task cannot be drawn: its render() returned no frame in a whole episode. "
+                "Make it with render_mode='rgb_array', and without HumanRendering."
+            )
+        frames.append(_captioned(picture, f"{prefix}step {steps}, return {total:.4g}", font))
         return frames, min(round(1000 * stride / envs.frames_per_second), 250)
 
 
-def _captioned(envs: Envs, text: str, font: Any) -> Image.Image:
-    picture = Image.fromarray(envs.frame()).convert("RGB")
+def _captioned(pixels: np.ndarray, text: str, font: Any) -> Image.Image:
+    picture = Image.fromarray(pixels).convert("RGB")
     width = round(picture.width * _HEIGHT / picture.height)
     frame = Image.new("RGB", (max(width, 230), _HEIGHT + _CAPTION), "white")
     small = picture.resize((width, _HEIGHT), Image.Resampling.BOX)
@@ -121,6 +133,7 @@ def _headless() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "pkg_resources is deprecated")
+            warnings.filterwarnings("ignore", module="glfw")  # its failure is explained
             yield
     except gymnasium.error.DependencyNotInstalled as error:
         fix = "Install it with: pip install pygame-ce" if "pygame" in str(error) else error

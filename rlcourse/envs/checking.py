@@ -1,7 +1,7 @@
 """Playing a new task at random, to find its slips before an agent does."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +11,11 @@ import numpy as np
 
 from rlcourse.config import Setting
 from rlcourse.envs.copies import Copies, checked_reset, checked_step
-from rlcourse.envs.spaces import ObservationCodec, leaves, part_at
+from rlcourse.envs.spaces import ActionCodec, ObservationCodec, leaves, name_of, part_at
 from rlcourse.envs.tasks import EnvSource, make_env
+from rlcourse.envs.vetting import cautions, faults
+from rlcourse.envs.wrappers import meter_of
+from rlcourse.errors import UsageError
 
 _REPEATED = 200  # steps that are played again, to see if they come out the same
 
@@ -33,18 +36,35 @@ class _Played:
     rewards: np.ndarray
     terminated: np.ndarray
     truncated: np.ndarray
+    scores: np.ndarray  # the rewards beneath any reward wrappers
+    starts: list[Any]  # what each reset returned
 
 
 def check_task(env: EnvSource, *, steps: int = 5000) -> TaskReport:
     """What training would refuse raises UsageError. What it would let pass is in `problems`."""
     steps = Setting(low=1, high=10**7, kind=int).parse("steps", steps)
-    with closing(Copies([make_env(env), make_env(env)], [0, 1])) as copies:
-        task, other = copies.envs
+    with ExitStack() as stack:
+        task = stack.enter_context(closing(make_env(env)))
         codec = ObservationCodec(task.observation_space)
+        ActionCodec(task.action_space)  # refuses what training would
+        if fault := next(faults(task), None):
+            raise UsageError(fault)
+        notes = list(cautions(task))
         played = _play(task, steps, codec)
-        problems = [*_swapped(task), *_outside(task.observation_space, played.observations)]
+        other = None
+        try:
+            second = stack.enter_context(closing(make_env(env)))
+            checked_reset(second, 1)
+        except Exception as error:
+            notes.append(f"A second copy could not be opened ({error!r}). Train with num_envs=1.")
+        else:
+            other = Copies([task, second], [0, 1]).envs[1]  # refuses the same one twice
+        space = task.observation_space
+        problems = [*_swapped(task), *_outside(space, played.observations)]
+        problems += [f"After reset: {problem}" for problem in _outside(space, played.starts)]
         rows = np.array([codec.encode(seen) for seen in played.observations])
-        if np.isfinite(rows).all() and np.isfinite(played.rewards).all():
+        starts = np.array([codec.encode(seen) for seen in played.starts])
+        if all(np.isfinite(values).all() for values in (rows, starts, played.rewards)):
             problems += _replayed(task, other, played, codec)
         else:
             problems.append("An observation or a reward is NaN or infinite. Training would stop.")
@@ -56,7 +76,7 @@ def check_task(env: EnvSource, *, steps: int = 5000) -> TaskReport:
         problems.append(
             f"Every reward was {played.rewards[0]:g}, so random play finds nothing to learn from."
         )
-    return TaskReport(_summary(played, ends), tuple(problems))
+    return TaskReport("\n".join([_summary(played, ends), *notes]), tuple(problems))
 
 
 def _swapped(task: gymnasium.Env[Any, Any]) -> Iterator[str]:
@@ -81,7 +101,7 @@ def _replayed(
             "only from self.np_random, and let reset restore all of the state."
         )
         return
-    if not repeats(other=other):
+    if other is not None and not repeats(other=other):
         yield "Two copies share their state. Keep it in self, and make it in reset."
     if repeats(seed=1) and task.np_random_seed not in (1, -1):  # -1: a generator of its own
         yield "reset ignores its seed. Begin it with super().reset(seed=seed)."
@@ -123,7 +143,15 @@ def _play(
     """`other` is a second copy, which is played in between and should make no difference."""
     actions = deepcopy(task.action_space)
     actions.seed(action_seed)
-    codec.encode(checked_reset(task, seed))
+    meter, starts = meter_of(task), []
+
+    def start(seed: int | None) -> None:
+        starts.append(deepcopy(checked_reset(task, seed)))
+        codec.encode(starts[-1])
+        if meter:
+            meter.take()
+
+    start(seed)
     rows, over = [], True
     for _ in range(steps):
         action = _random_action(actions)
@@ -133,11 +161,12 @@ def _play(
             over = any(checked_step(other, deepcopy(action))[2:])
         seen, *rest = checked_step(task, action)
         codec.encode(seen)  # says what is wrong with it, if anything is
-        rows.append((deepcopy(seen), *rest))
+        rows.append((deepcopy(seen), *rest, meter.take() if meter else rest[0]))
         if any(rest[1:]):
-            checked_reset(task, None)
+            start(None)
     observations, *columns = zip(*rows, strict=True)
-    return _Played(list(observations), *map(np.array, columns))
+    rewards, terminated, truncated, scores = map(np.array, columns)
+    return _Played(list(observations), rewards, terminated, truncated, scores, starts)
 
 
 def _same(short: _Played, long: _Played, codec: ObservationCodec) -> bool:
@@ -157,7 +186,7 @@ def _outside(space: gymnasium.Space[Any], observations: list[Any]) -> list[str]:
             if box.low.dtype.kind != "f":
                 wrong |= values != values.round()
             if len(beyond := values[wrong]):
-                name = "observation" + "".join(f"[{key!r}]" for key in place)
+                name = name_of(place)
                 problems.append(f"The {name} held {beyond[0]:g}, which is outside {box}.")
     return problems
 
@@ -175,5 +204,5 @@ def _summary(played: _Played, ends: np.ndarray) -> str:
     return (
         f"{text}\n{len(ends)} episodes ended: {terminated} terminated, {len(ends) - terminated} "
         f"truncated. Mean length {(ends[-1] + 1) / len(ends):.4g}, "
-        f"mean return {rewards[: ends[-1] + 1].sum() / len(ends):.4g}."
+        f"mean return {played.scores[: ends[-1] + 1].sum() / len(ends):.4g}."
     )

@@ -12,14 +12,27 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rlcourse.envs import turns
+from rlcourse.envs.maze import KeyDoor
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
+from rlcourse.envs.wrappers import meter_of
 from rlcourse.errors import UsageError
+
+_SEEDS = 2**31  # some simulators take a signed 32-bit seed
 
 
 class Copies:
-    """Steps and resets only the copies that it is asked to."""
+    """Steps and resets only the copies that it is asked to.
 
-    def __init__(self, envs: Sequence[gymnasium.Env], seeds: Sequence[int]) -> None:
+    `meters` is empty unless wrappers change the rewards. `space` replaces the observation space.
+    """
+
+    def __init__(
+        self,
+        envs: Sequence[gymnasium.Env],
+        seeds: Sequence[int],
+        space: gymnasium.Space | None = None,
+    ) -> None:
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise UsageError(
                 "env() returned the same environment twice. It must make a new one on each "
@@ -27,16 +40,19 @@ class Copies:
             )
         self.envs = envs
         self._seeds = dict(enumerate(seeds))  # each is used up by its copy's first reset
-        self._observations = ObservationCodec(envs[0].observation_space)
+        self.meters = [meter for env in envs if (meter := meter_of(env))]
+        self._observations = ObservationCodec(envs[0].observation_space if space is None else space)
         self._actions = ActionCodec(envs[0].action_space)
         self._latest = np.zeros((len(envs), self._observations.size), self._observations.dtype)
         for env, seed in zip(envs, seeds, strict=True):
-            env.action_space.seed(seed)
+            env.action_space.seed(task_seed(env, seed))
 
     def reset(self, rows: np.ndarray) -> np.ndarray:
         for row in rows.tolist():
             observation = checked_reset(self.envs[row], self._seeds.pop(row, None))
             self._latest[row] = self._observations.encode(observation)
+            if self.meters:
+                self.meters[row].take()  # a wrapper may take steps as it resets
         return self._latest[rows]
 
     def step(
@@ -55,11 +71,29 @@ class Copies:
 
     def close(self) -> None:
         for env in self.envs:
+            turns.withdraw(env)
             env.close()
+
+
+def task_seed(env: gymnasium.Env, seed: int) -> int:
+    """The seed as any task can take it. The course's own maze takes all."""
+    return seed if type(env.unwrapped) is KeyDoor else seed % _SEEDS
 
 
 def checked_reset(env: gymnasium.Env, seed: int | None) -> Any:
     """The first observation."""
+    if seed is None:
+        return _reset(env, None)
+    seed = task_seed(env, seed)
+    try:
+        return _reset(env, seed)
+    except Exception as error:  # some simulators start only now
+        if isinstance(error, UsageError) or not turns.make_room(error, env=env):
+            raise
+    return _reset(env, seed)
+
+
+def _reset(env: gymnasium.Env, seed: int | None) -> Any:
     try:
         result = env.reset(seed=seed)
     except (TypeError, ValueError, AssertionError):

@@ -2,40 +2,21 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from rlcourse.envs.images import Image as Image
+from rlcourse.envs.images import as_image
 from rlcourse.errors import UsageError
 
 Place = tuple[Any, ...]  # the keys that lead to one part of a Dict or Tuple observation
+USABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-@dataclass(frozen=True)
-class Image:
-    """A part of an observation that gets convolutions."""
-
-    shape: tuple[int, int, int]  # channels, height, width
-    channels_last: bool  # how the task lays it out
-    brightest: float
-
-
-def _as_image(space: Space) -> Image | None:
-    """A Box is an image if it has rank 3 and bounds within 0 to 255, or is a grey uint8 screen."""
-    if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3) or not space.low.size:
-        return None
-    brightest = float(space.high.max())
-    if space.low.min() != 0 or not 0 < brightest <= 255:
-        return None
-    if len(space.shape) == 2:
-        is_screen = space.dtype == np.uint8 and brightest == 255 and min(space.shape) >= 16
-        return Image((1, space.shape[0], space.shape[1]), False, brightest) if is_screen else None
-    first, second, third = space.shape
-    channels_last = first >= min(second, third)
-    shape = (third, first, second) if channels_last else (first, second, third)
-    return Image(shape, channels_last, brightest) if min(shape[1:]) >= 5 else None
+def name_of(place: Place) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in place)
 
 
 def part_at(observation: Any, place: Place) -> Any:
@@ -44,23 +25,38 @@ def part_at(observation: Any, place: Place) -> Any:
     return observation
 
 
-def leaves(space: Space, path: Place = ()) -> Iterator[tuple[Place, Space]]:
+def all_leaves(space: Space, path: Place = ()) -> Iterator[tuple[Place, Space]]:
     """The parts of an observation space that are neither Dict nor Tuple."""
     if isinstance(space, spaces.Dict):
         for key in sorted(space.spaces, key=str):  # so the order of declaration does not matter
-            yield from leaves(space[key], (*path, key))
+            yield from all_leaves(space[key], (*path, key))
     elif isinstance(space, spaces.Tuple):
         for index, part in enumerate(space.spaces):
-            yield from leaves(part, (*path, index))
-    elif isinstance(
-        space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
-        yield path, space
+            yield from all_leaves(part, (*path, index))
     else:
-        raise UsageError(
-            f"Observations of type {type(space).__name__} are not supported. Use Box, Discrete, "
-            "MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
-        )
+        yield path, space
+
+
+def leaves(space: Space, path: Place = ()) -> Iterator[tuple[Place, Space]]:
+    """`all_leaves`, refusing any that a network cannot take."""
+    for place, leaf in all_leaves(space, path):
+        if not isinstance(leaf, USABLE):
+            raise UsageError(
+                f"The {name_of(place)} is of type {type(leaf).__name__}, which is not supported. "
+                "Use Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those. "
+                + _remedy(space)
+            )
+        yield place, leaf
+
+
+def _remedy(space: Space) -> str:
+    found = list(all_leaves(space))
+    spoilt = {place[:1] for place, leaf in found if not isinstance(leaf, USABLE)}
+    usable = dict.fromkeys(place[:1] for place, leaf in found if isinstance(leaf, USABLE))
+    if usable and not spoilt & usable.keys():
+        keys = [key for (key,) in usable]
+        return f"To remove it: gymnasium.wrappers.FilterObservation(env, {keys})."
+    return "Turn it into one of those with gymnasium.wrappers.TransformObservation."
 
 
 class _Part:
@@ -69,10 +65,10 @@ class _Part:
     def __init__(self, path: Place, space: Space) -> None:
         self.path = path
         self.shape = space.shape or ()
-        self.image = _as_image(space)
+        self.image = as_image(space)
         self.is_number = isinstance(space, spaces.Box) and not self.image
         self.is_bytes = self.image is not None and space.dtype in (np.uint8, np.bool_)
-        self._name = "observation" + "".join(f"[{key!r}]" for key in path)
+        self._name = name_of(path)
         self._options = range(0)
         if isinstance(space, spaces.Discrete):
             self._options = range(space.start, space.start + space.n)
@@ -119,7 +115,7 @@ class _Part:
                 "Do not divide pixels by 255: the network does that."
             )
         if self.image and self.image.channels_last:
-            values = values.reshape(-1, *self.shape).transpose(0, 3, 1, 2)
+            values = values.reshape(-1, *self.shape[-3:]).transpose(0, 3, 1, 2)
         values = values.reshape(len(rows), -1)
         if self.choices is None:
             rows[:] = values
@@ -160,6 +156,15 @@ def _choices(space: Space) -> tuple[np.ndarray, np.ndarray]:
     return np.full(size, 2), np.zeros(size, np.int64)
 
 
+def _refuse_with_info(given: tuple[Any, ...]) -> None:
+    if len(given) in (2, 5) and isinstance(given[-1], dict):
+        call, rest = ("reset()", "info") if len(given) == 2 else ("step(action)", "*rest")
+        raise UsageError(
+            f"Cannot read the observation: it is all that {call} returns, info included. "
+            f"Write: observation, {rest} = env.{call}."
+        )
+
+
 class ObservationCodec:
     """Lays any observation out as one row: pixels, then one-hot and binary parts, then numbers.
 
@@ -177,12 +182,15 @@ class ObservationCodec:
         if not self.size:
             raise UsageError(f"The observation space {space} is empty: give the agent an input.")
         self._vector = space.shape if isinstance(space, spaces.Box) and not self.images else None
+        self._ends_in_dict = isinstance(space, spaces.Tuple) and isinstance(space[-1], spaces.Dict)
 
     def encode(self, observation: Any) -> np.ndarray:
         """One observation as a new row [D]."""
         is_array = type(observation) is np.ndarray
         if is_array and observation.shape == self._vector and observation.dtype.kind == "f":
             return observation.astype(np.float32).ravel()  # the usual case, several times as fast
+        if type(observation) is tuple and not self._ends_in_dict:
+            _refuse_with_info(observation)
         row = np.empty(self.size, self.dtype)
         start = 0
         for part in self._parts:
@@ -228,6 +236,8 @@ class ActionCodec:
                 raise UsageError(
                     f"The action space {space} has infinite bounds. Give it finite low and high."
                 )
+            if not space.low.size:
+                raise UsageError(f"The action space {space} is empty: give the agent a choice.")
             self._low, self._high = (
                 space.low.ravel().astype(float),
                 space.high.ravel().astype(float),
@@ -240,7 +250,8 @@ class ActionCodec:
         else:
             raise UsageError(
                 f"Actions of type {type(space).__name__} are not supported. Use Discrete, "
-                "MultiDiscrete, MultiBinary or a Box with finite bounds."
+                "MultiDiscrete, MultiBinary or a Box with finite bounds. To offer one of those "
+                "in place of the task's own: gymnasium.wrappers.TransformAction."
             )
         self.outputs = len(self._low) if self.continuous else sum(self.choices)
 

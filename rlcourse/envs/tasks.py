@@ -7,21 +7,39 @@ from typing import Any
 
 import gymnasium
 
+from rlcourse.envs import turns
 from rlcourse.envs.arcade import register_family
+from rlcourse.envs.wrappers import layers, see_through
 from rlcourse.errors import UsageError, unknown
 
 EnvSource = str | Callable[..., gymnasium.Env]
 _PACKAGES = dict.fromkeys(["mujoco", "imageio"], '"gymnasium[mujoco]"')
 _PACKAGES |= {"box2d is not": "box2d", "pygame": "pygame-ce"}
+_MODULES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "highway-": "highway_env"}
+_MODULES |= dict.fromkeys(["Fetch", "PointMaze", "AntMaze", "Adroit"], "gymnasium_robotics")
 
 
 def make_env(source: EnvSource, *, render: bool = False) -> gymnasium.Env:
     """One environment from an id or a callable. With `render`, it draws frames or is refused."""
+    try:
+        env = _made(source, render)
+    except Exception as error:
+        ours = isinstance(error, UsageError) and error.__context__ is None
+        if ours or not turns.make_room(error, source):
+            raise
+        env = _made(source, render)
+    turns.take_over(env)
+    see_through(env)
+    _explain_lost_bounds(env)
+    return env
+
+
+def _made(source: EnvSource, render: bool) -> gymnasium.Env:
     if isinstance(source, str):
         env = _from_id(source)
     elif callable(source):
         takes_mode = render and _takes_render_mode(source)
-        env = _called(source, {"render_mode": "rgb_array"} if takes_mode else {})
+        env = _called(source, {"render_mode": _frame_mode(source)} if takes_mode else {})
     else:
         raise UsageError(
             "env must be a Gymnasium id such as 'CartPole-v1', or a function that makes a new "
@@ -42,15 +60,30 @@ def make_env(source: EnvSource, *, render: bool = False) -> gymnasium.Env:
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gymnasium.Space):
             raise UsageError(f"The task must set self.{name} to one of gymnasium.spaces.")
-    if render and env.render_mode != "rgb_array":
-        if "rgb_array" not in env.metadata.get("render_modes", ()):
+    if render and env.render_mode not in ("rgb_array", "rgb_array_list"):
+        modes = env.metadata.get("render_modes", ())
+        mode = next((one for one in ("rgb_array", "rgb_array_list") if one in modes), None)
+        if mode is None:
             env.close()
             raise UsageError("This task cannot be drawn: it has no 'rgb_array' render mode.")
         if isinstance(source, str) and _takes_render_mode(type(env.unwrapped)):
             env.close()
-            return _from_id(source, render_mode="rgb_array")
-        env.unwrapped.render_mode = "rgb_array"
+            return _from_id(source, render_mode=mode)
+        env.unwrapped.render_mode = mode
     return env
+
+
+def _explain_lost_bounds(env: gymnasium.Env) -> None:
+    def unbounded(space: gymnasium.Space) -> bool:
+        return isinstance(space, gymnasium.spaces.Box) and not space.is_bounded()
+
+    for layer in layers(env) if unbounded(env.action_space) else ():
+        if not unbounded(own := layer.env.action_space):
+            env.close()
+            raise UsageError(
+                f"The wrapper {type(layer).__name__} gives the actions infinite bounds, in place "
+                f"of {own}. Remove it, or give it finite ones. The course clips actions itself."
+            )
 
 
 def bare_id(name: str) -> str:
@@ -71,6 +104,13 @@ def _called(maker: Callable[..., Any], options: dict[str, Any]) -> Any:
         raise
 
 
+def _frame_mode(maker: Callable[..., Any]) -> str:
+    modes = getattr(maker, "metadata", None)
+    modes = modes.get("render_modes", ()) if isinstance(modes, dict) else ()
+    only_lists = "rgb_array_list" in modes and "rgb_array" not in modes
+    return "rgb_array_list" if only_lists else "rgb_array"
+
+
 def _takes_render_mode(maker: Callable[..., Any]) -> bool:
     return "render_mode" in inspect.signature(maker).parameters
 
@@ -86,7 +126,7 @@ def _from_id(name: str, **options: Any) -> gymnasium.Env:
             register_family(bare)
         # Gymnasium would guess a missing version, and the task's preset would then not apply.
         if bare not in gymnasium.registry:
-            raise unknown("task", bare, gymnasium.registry)
+            raise _unknown_task(module, bare)
         # Our own checks of spaces and steps say more than Gymnasium's assertions do.
         return gymnasium.make(bare, disable_env_checker=True, **options)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
@@ -95,6 +135,20 @@ def _from_id(name: str, **options: Any) -> gymnasium.Env:
         ) from None
     except (gymnasium.error.Error, TypeError) as error:
         raise UsageError(f"Gymnasium cannot make {name!r}: {error}") from None
+
+
+def _unknown_task(module: str, bare: str) -> UsageError:
+    error = unknown("task", bare, gymnasium.registry)
+    if module:
+        return UsageError(f"{error} Importing {module} did not register it.")
+    for family, package in _MODULES.items():
+        if bare.startswith(family):
+            return UsageError(
+                f"Unknown task {bare!r}. Name the module that registers it too: {package}:{bare}."
+            )
+    return UsageError(
+        f"{error} If a package or a file of yours registers it, name that too: module:{bare}."
+    )
 
 
 def _missing(error: Exception) -> str:

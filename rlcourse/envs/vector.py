@@ -1,20 +1,25 @@
 """The environments as a lesson sees them: tensors in, tensors out, resets taken care of."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Self
 
+import gymnasium
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlcourse.data import Step
+from rlcourse.envs import turns
 from rlcourse.envs.classic import BatchedTask, batched_task
 from rlcourse.envs.copies import Copies
+from rlcourse.envs.frames import frame_of
 from rlcourse.envs.spaces import ActionCodec
 from rlcourse.envs.tasks import EnvSource, make_env
-from rlcourse.errors import NonFiniteError
+from rlcourse.envs.views import View, viewed
+from rlcourse.errors import NonFiniteError, UsageError
 
 
 class Envs:
@@ -30,6 +35,8 @@ class Envs:
     step. Those shortened episodes are left out of `take_episodes`.
 
     The task itself is always played on the CPU. `to` names the device that gets its tensors.
+    `view` says how its images are seen. `take_episodes` counts in the task's own rewards, even
+    where a wrapper changes those that `step` returns.
     """
 
     observations: Tensor
@@ -44,25 +51,39 @@ class Envs:
         render: bool = False,
         stagger: bool = False,
         once: bool = False,
+        view: View | Callable[[gymnasium.Space], View] | None = None,
     ) -> None:
         self.source, self.num_envs = env, num_envs
         self._stagger = stagger
-        self._first = first = make_env(env, render=render)
-        self.observation_space, self.action_space = first.observation_space, first.action_space
-        self.time_limit = first.spec.max_episode_steps if first.spec else None
-        self.frames_per_second: float = first.metadata.get("render_fps") or 30
-        self._actions = ActionCodec(self.action_space)
-        # seed + i would make neighbouring runs share all but one of their copies' streams.
-        spread = np.random.SeedSequence(seed).generate_state(num_envs).tolist()
-        seeds = list(seed) if isinstance(seed, range) else spread
-        twin = batched_task(env, num_envs, seeds[0]) if batched and not render else None
-        self._task: BatchedTask | Copies = twin or Copies(
-            [first, *(make_env(env) for _ in range(num_envs - 1))], seeds
-        )
         self._finished: list[tuple[float, int]] = []
         self._tensor: Callable[[np.ndarray], Tensor] = torch.from_numpy
         self._on_host: AbstractContextManager[Any] = nullcontext()
-        self.reset(once=once)
+        self._lent = False
+        self._dropped = 0  # episodes in a row that a release has cut short
+        self.first = first = make_env(env, render=render)
+        copies = [first]
+        try:
+            space = first.observation_space
+            view = view(space) if callable(view) else view
+            self.observation_space = space if view is None else viewed(space, view)
+            self.action_space = first.action_space
+            self.time_limit = first.spec.max_episode_steps if first.spec else None
+            self.frames_per_second: float = first.metadata.get("render_fps") or 30
+            self._actions = ActionCodec(self.action_space)
+            seeds = _seeds(seed, num_envs)
+            twin = batched_task(env, num_envs, seeds[0]) if batched and not render else None
+            while not twin and len(copies) < num_envs:
+                copies.append(_another(env))
+            self._use(twin or Copies(copies, seeds, self.observation_space))
+            self.reset(once=once)
+        except BaseException:
+            for copy in copies:
+                copy.close()
+            raise
+
+    def _use(self, task: BatchedTask | Copies) -> None:
+        self._task = task
+        self._meters = task.meters if isinstance(task, Copies) else []
 
     def to(self, device: torch.device) -> Self:
         if device.type != "cpu":
@@ -109,7 +130,7 @@ class Envs:
             terminated, truncated = terminated & running, truncated & running
         _require_finite(successors, "an observation")
         _require_finite(rewards, "a reward")
-        self._returns += rewards
+        self._returns += [meter.take() for meter in self._meters] if self._meters else rewards
         self._lengths += self._running
         whole = terminated | truncated
         if self._cut_at is not None:
@@ -152,16 +173,49 @@ class Envs:
         """Count episodes that workers have played, as if they had ended here."""
         self._finished += episodes
 
-    def frame(self) -> np.ndarray:
-        """A picture [height, width, 3] of the first copy."""
+    def frame(self) -> np.ndarray | None:
+        """A picture [height, width, 3] of the first copy, if it has one just now."""
         with self._on_host:
-            picture = np.asarray(self._first.render())
-        if picture.dtype.kind == "f" and picture.max() <= 1:  # as MinAtar draws
-            picture = 255 * picture
-        return picture.astype(np.uint8, copy=False)
+            return frame_of(self.first)
 
     def close(self) -> None:
-        self._task.close()
+        if self._lent:
+            self._release(True)
+        else:
+            self._task.close()
+
+    def lend(self) -> None:
+        """Let a lone copy be closed if another cannot be opened beside it. See `reopen`."""
+        if self.num_envs == 1 and isinstance(self._task, Copies):
+            self._lent = True
+            turns.offer(self.source, self.first, self._release)
+
+    @property
+    def released(self) -> bool:
+        """Whether a lent copy has been closed."""
+        return self._lent and self.first is _RELEASED
+
+    def reopen(self, seed: int) -> None:
+        """Replace a released copy with a new one, and start an episode."""
+        self._dropped += bool(self._lengths[0])
+        if self._dropped == 3:
+            warnings.warn(
+                "Training never reaches the end of an episode, because its only copy of the task "
+                "is closed whenever another is needed. Train for longer between evaluations.",
+                stacklevel=2,
+            )
+        with self._on_host:
+            self.first = make_env(self.source)
+        self._use(Copies([self.first], _seeds(seed, 1), self.observation_space))
+        self.reset()
+        self.lend()
+
+    def _release(self, close: bool) -> None:
+        assert isinstance(self._task, Copies)
+        if close:
+            self._task.close()
+        self.first, self._task.envs = _RELEASED, [_RELEASED]
+        self._meters = self._task.meters = []
 
     def _start(self, rows: np.ndarray) -> np.ndarray:
         with self._on_host:
@@ -174,6 +228,37 @@ class Envs:
         self._finished += zip(returns, lengths, strict=True)
         self._returns[rows] = self._lengths[rows] = 0
         self._running[rows] = not self._once
+        self._dropped = 0
+
+
+class _Released(gymnasium.Env):
+    def step(self, *_: Any, **__: Any) -> Any:
+        raise UsageError(
+            "The task allows one instance at a time, and another was opened in the middle of an "
+            "update. Open it between updates."
+        )
+
+    reset = step
+
+
+_RELEASED = _Released()
+
+
+def _seeds(seed: int | range, count: int) -> list[int]:
+    if isinstance(seed, range):
+        return list(seed)
+    # seed + i would make neighbouring runs share all but one of their copies' streams.
+    return np.random.SeedSequence(seed).generate_state(count).tolist()
+
+
+def _another(env: EnvSource) -> gymnasium.Env:
+    try:
+        return make_env(env)
+    except Exception as error:
+        raise UsageError(
+            f"One copy of the task opened, and a further one failed: {error!r}. If it allows one "
+            "instance at a time, set num_envs=1."
+        ) from error
 
 
 def _finite(values: np.ndarray) -> bool:

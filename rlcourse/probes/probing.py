@@ -1,7 +1,7 @@
 """Training a lesson on each probe task, and reading off what it has learned."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ from gymnasium import Space
 
 from rlcourse._util import devices
 from rlcourse._util.tables import as_table
+from rlcourse.agent import acting
 from rlcourse.config import BaseConfig
 from rlcourse.demos import DemoConfig
 from rlcourse.errors import NonFiniteError, UsageError
@@ -95,18 +96,39 @@ def _examine(one: Probe, lesson: Lesson, seed: int, settings: dict[str, Any]) ->
     imitates = issubclass(lesson.Config, DemoConfig)
     if imitates and one.reads == "value":
         return Finding(skipped="it does not learn from the task's reward")
-    choices: list[Space[Any]] = [tasks.CHOICE, tasks.PUSH]
-    for actions in [tasks.LOPSIDED] if one.reads == "action" else choices:
-        task = partial(one.task, actions)
-        demos = record(partial(_best, one, actions), task, episodes=50) if imitates else None
+    if one.reads == "action":
         try:
-            run = start(lesson, task, seed=seed, demos=demos, **settings)
-            break
+            return _finding(one, _started(one, lesson, tasks.LOPSIDED, seed, settings))
         except UsageError:
-            if actions is tasks.PUSH:  # it takes neither kind, so something else is wrong
+            return Finding(skipped="it takes no continuous actions")
+        except Exception as error:
+            if not _takes_choices(one, lesson, seed, settings):
                 raise
-    else:
-        return Finding(skipped="it takes no continuous actions")
+            return Finding(skipped=f"it fails on continuous actions: {repr(error)[:80]}")
+    try:
+        run = _started(one, lesson, tasks.CHOICE, seed, settings)
+    except Exception:  # if it takes neither kind, something else is wrong, and both errors show
+        run = _started(one, lesson, tasks.PUSH, seed, settings)
+    return _finding(one, run)
+
+
+def _takes_choices(one: Probe, lesson: Lesson, seed: int, settings: dict[str, Any]) -> bool:
+    try:
+        _started(replace(one, reads="chance"), lesson, tasks.CHOICE, seed, settings).close()
+    except Exception:
+        return False
+    return True
+
+
+def _started(
+    one: Probe, lesson: Lesson, actions: Space[Any], seed: int, settings: dict[str, Any]
+) -> Run:
+    task, imitates = partial(one.task, actions), issubclass(lesson.Config, DemoConfig)
+    demos = record(partial(_best, one, actions), task, episodes=50) if imitates else None
+    return start(lesson, task, seed=seed, demos=demos, **settings)
+
+
+def _finding(one: Probe, run: Run) -> Finding:
     with closing(run):
         if _reading(one, run) is None:
             return Finding(skipped="it has no critic, nor a method state_values")
@@ -129,7 +151,12 @@ def _best(one: Probe, actions: Space[Any], observation: np.ndarray) -> Any:
 def _reading(one: Probe, run: Run) -> np.ndarray | None:
     if one.reads == "action":
         return run.act(np.array(one.states, np.float32))
-    with Isolation(0, run.device).active(), torch.no_grad(), devices.default(run.device):
+    with (
+        Isolation(0, run.device).active(),
+        torch.no_grad(),
+        devices.default(run.device),
+        acting(run.agent),
+    ):
         rows = torch.tensor(one.states, dtype=torch.float32).repeat_interleave(_DRAWS)[:, None]
         drawn = run.agent.policy(rows).sample() > 0 if one.reads == "chance" else _values(run, rows)
     return None if drawn is None else drawn.float().view(-1, _DRAWS).mean(1).cpu().numpy()

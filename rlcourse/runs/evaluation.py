@@ -1,16 +1,19 @@
 """Measuring an agent on Gymnasium's own task, leaving the agent as it was."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from rlcourse._util import devices
-from rlcourse.agent import BaseAgent
+from rlcourse.agent import BaseAgent, acting
 from rlcourse.envs import Envs
 from rlcourse.envs.tasks import EnvSource
+from rlcourse.envs.views import View
 from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
 
 _AT_ONCE = 20
@@ -43,33 +46,60 @@ class Evaluation:
         )
 
 
-def play(agent: BaseAgent, envs: Envs, greedy: bool, max_steps: int | None) -> Iterator[None]:
+class _Seat(NamedTuple):
+    """Gives a lone copy the rounding and the draws that it would have as one row of a batch."""
+
+    row: int
+    rows: int
+    draws: Isolation
+
+
+def play(
+    agent: BaseAgent, envs: Envs, greedy: bool, max_steps: int | None, seat: _Seat | None = None
+) -> Iterator[None]:
     """Play out the episodes that `reset(once=True)` began, pausing before each step."""
     envs.to(device := devices.of(agent))
-    for _ in range(max_steps or envs.time_limit or STEPS_WITHOUT_LIMIT):
-        if not envs.running.any():
-            break
-        yield
-        with torch.no_grad(), devices.default(device):
-            policy = agent.policy(envs.observations)
-            envs.step(policy.mode() if greedy else policy.sample())
+    with acting(agent):
+        for _ in range(max_steps or envs.time_limit or STEPS_WITHOUT_LIMIT):
+            if not envs.running.any():
+                break
+            yield
+            with torch.no_grad(), devices.default(device):
+                seen = envs.observations
+                policy = agent.policy(seen.repeat(seat.rows, 1) if seat else seen)
+                with seat.draws.active() if seat and not greedy else nullcontext():
+                    actions = policy.mode() if greedy else policy.sample()
+                envs.step(actions[seat.row, None] if seat else actions)
 
 
 def evaluate(
-    agent: BaseAgent, env: EnvSource, episodes: int, seed: int, greedy: bool, max_steps: int | None
+    agent: BaseAgent,
+    env: EnvSource,
+    episodes: int,
+    seed: int,
+    greedy: bool,
+    max_steps: int | None,
+    *,
+    view: View | None = None,
+    singly: bool = False,
 ) -> Evaluation:
+    """`singly` opens one copy of the task at a time, and gives the same result."""
     finished, cut_off = [], 0
     for first in range(seed, seed + episodes, _AT_ONCE):
         starts = range(first, min(first + _AT_ONCE, seed + episodes))
-        isolation = Isolation(derive_seed(first, Purpose.EVALUATION), devices.of(agent))
-        with (
-            isolation.active(),
-            closing(Envs(env, len(starts), starts, batched=False, once=True)) as envs,
-        ):
-            for _ in play(agent, envs, greedy, max_steps):
-                pass
-            cut_off += int(envs.running.sum())
-            envs.cut_off()
-            finished += envs.take_episodes()
+        isolation = partial(Isolation, derive_seed(first, Purpose.EVALUATION), devices.of(agent))
+        ended, stopped = [], []
+        with isolation().active():
+            for some in [range(start, start + 1) for start in starts] if singly else [starts]:
+                seat = _Seat(some[0] - first, len(starts), isolation()) if singly else None
+                envs = Envs(env, len(some), some, batched=False, once=True, view=view)
+                with closing(envs):
+                    for _ in play(agent, envs, greedy, max_steps, seat):
+                        pass
+                    ended += envs.take_episodes()
+                    envs.cut_off()
+                    stopped += envs.take_episodes()
+        finished += sorted(ended, key=lambda episode: episode[1]) + stopped
+        cut_off += len(stopped)
     returns, lengths = zip(*finished, strict=True)
     return Evaluation(returns, lengths, cut_off)

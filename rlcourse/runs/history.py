@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,17 +13,22 @@ _RECENT_EPISODES = 20
 _BOOKKEEPING = ("step", "seconds", "return")
 
 
-class Table(Mapping[str, np.ndarray]):
-    """Named columns that grow by rows. A value that a row lacks is NaN."""
+class Table(Mapping[str, np.ndarray], dict):  # type: ignore[misc]
+    """Named columns that grow by rows. A value that a row lacks is NaN.
+
+    It is a dict too, because pandas takes any other mapping for a list of its names.
+    """
 
     def __init__(self, columns: Mapping[str, np.ndarray]) -> None:
         self._columns = {name: array("d", values) for name, values in columns.items()}
+        dict.update(self, self._columns)
         self.rows = max(map(len, self._columns.values()), default=0)
 
     def append(self, row: Mapping[str, float]) -> None:
         for name in row:
             if name not in self._columns:
                 self._columns[name] = array("d", [math.nan] * self.rows)
+                dict.update(self, self._columns)
         for name, column in self._columns.items():
             column.append(row.get(name, math.nan))
         self.rows += 1
@@ -46,6 +52,18 @@ class Table(Mapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self._columns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (dict(self.items()),)
+
+    def __repr__(self) -> str:
+        return f"<table of {self.rows:,} rows: {', '.join(self)}>"
+
+    def _read_only(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("A run's table cannot be edited. Edit a copy: dict(table).")
+
+    __setitem__ = __delitem__ = __ior__ = _read_only
+    clear = pop = popitem = setdefault = update = _read_only
 
 
 class History:

@@ -1,5 +1,6 @@
 """Recording demonstrations from a run, or from any function of the observation."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
@@ -14,9 +15,11 @@ import numpy as np
 from rlcourse._util.devices import CPU
 from rlcourse.demos import npz
 from rlcourse.demos.columns import as_rows, key_of, plain
-from rlcourse.envs.copies import checked_reset, checked_step
+from rlcourse.envs.copies import checked_reset, checked_step, task_seed
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec, part_at
 from rlcourse.envs.tasks import EnvSource, make_env
+from rlcourse.envs.vetting import faults
+from rlcourse.envs.wrappers import meter_of
 from rlcourse.errors import UsageError
 from rlcourse.runs.evaluation import STEPS_WITHOUT_LIMIT
 from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
@@ -56,6 +59,9 @@ def record(
         npz.check_destination(path)
     isolation = Isolation(derive_seed(seed, Purpose.EVALUATION), device)
     with isolation.active(), closing(make_env(env)) as task:
+        with Isolation(0).active():
+            for fault in faults(task):
+                warnings.warn(fault, stacklevel=2)
         columns: dict[str, list[Any]] = defaultdict(list)
         for start in range(seed, seed + episodes):
             _play(demonstrator, task, start, max_steps, columns)
@@ -83,8 +89,10 @@ def _play(
             value = np.array(part_at(observation, place), space.dtype)
             columns[key_of(name, place)].append(value.reshape(space.shape or ()))
 
-    task.action_space.seed(start)
+    task.action_space.seed(task_seed(task, start))
     observation = checked_reset(task, start)
+    if meter := meter_of(task):
+        meter.take()
     limit = max_steps or (task.spec and task.spec.max_episode_steps) or STEPS_WITHOUT_LIMIT
     for step in range(1, limit + 1):
         keep("observations", observation)
@@ -92,7 +100,7 @@ def _play(
         columns["actions"].append(np.array(action))
         observation, reward, terminated, truncated = checked_step(task, action)
         keep("next_observations", observation)
-        columns["rewards"].append(reward)
+        columns["rewards"].append(meter.take() if meter else reward)
         columns["terminations"].append(terminated)
         columns["truncations"].append((truncated or step == limit) and not terminated)
         if terminated or truncated:

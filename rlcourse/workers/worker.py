@@ -12,6 +12,7 @@ import torch
 from rlcourse.agent import BaseAgent
 from rlcourse.envs import Envs
 from rlcourse.envs.tasks import EnvSource
+from rlcourse.envs.views import View
 from rlcourse.errors import NonFiniteError, UsageError, WorkerError
 from rlcourse.workers.config import WorkerConfig
 from rlcourse.workers.parcels import Parcel, opened
@@ -30,6 +31,7 @@ class Blueprint:
     agent: BaseAgent
     env: EnvSource
     config: WorkerConfig
+    view: View | None = None
 
 
 class Result(NamedTuple):
@@ -40,11 +42,16 @@ class Result(NamedTuple):
 class Worker:
     def __init__(self, blueprint: Blueprint, seed: int) -> None:
         self._plan = blueprint
-        self._envs = Envs(blueprint.env, blueprint.config.num_envs, seed, stagger=True)
+        config = blueprint.config
+        self._envs = Envs(blueprint.env, config.num_envs, seed, stagger=True, view=blueprint.view)
+        if config.workers == 1:
+            self._envs.lend()
         if blueprint.prepare:
             blueprint.prepare(blueprint.agent)
 
     def work(self, message: Any) -> Result:
+        if self._envs.released:
+            self._envs.reopen(int(torch.randint(2**32, (), device="cpu")))
         value = self._plan.job(self._plan.agent, self._envs, self._plan.config, message)
         return Result(value, self._envs.take_episodes())
 

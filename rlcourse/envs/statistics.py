@@ -1,0 +1,65 @@
+"""Finding out whether a wrapper keeps running statistics, without playing its task."""
+
+import warnings
+from copy import deepcopy
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces, wrappers
+
+from rlcourse.envs.wrappers import layers
+
+_HOLD_A_FUNCTION = (wrappers.TransformObservation, wrappers.TransformReward)
+
+
+class _Script(gymnasium.Env):
+    """Stands in for the task. Its observations follow from `seen`, and it pays `paid`."""
+
+    def __init__(self, task: gymnasium.Env) -> None:
+        self.observation_space = deepcopy(task.observation_space)
+        self.action_space = deepcopy(task.action_space)
+        self.seen, self.paid = 0, 1.0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        super().reset(seed=0)
+        self.observation_space.seed(self.seen)
+        return self.observation_space.sample(), {}
+
+    def step(self, action: Any) -> Any:
+        return self.observation_space.sample(), self.paid, False, False, {}
+
+
+def running_statistics(layer: gymnasium.Wrapper) -> str | None:
+    """Which of "observations" and "rewards" depend on those of earlier episodes, if either."""
+    if isinstance(layer, wrappers.NormalizeObservation):
+        return "observations" if layer.update_running_mean else None
+    if isinstance(layer, wrappers.NormalizeReward):
+        return "rewards" if layer.update_running_mean else None
+    known = type(layer).__module__.startswith(("gymnasium.wrappers.", "rlcourse.envs."))
+    if (known and type(layer) not in _HOLD_A_FUNCTION) or hasattr(layer, "__del__"):
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            usual = _after(layer, seen=1, paid=1.0)
+            if _after(layer, seen=1, paid=1.0) != usual:  # it adds noise
+                return None
+            if _after(layer, seen=2, paid=1.0)[0] != usual[0]:
+                return "observations"
+            return "rewards" if _after(layer, seen=1, paid=5.0)[1] != usual[1] else None
+    except Exception:  # it cannot be copied, or it needs the real task
+        return None
+
+
+def _after(layer: gymnasium.Wrapper, seen: int, paid: float) -> tuple[bytes, bytes]:
+    """The observation and reward that a copy makes of a fixed step, after an earlier episode."""
+    script = _Script(layer.env)
+    beneath = [*layers(layer.env), layer.unwrapped]
+    copy = deepcopy(layer, {id(env): script for env in beneath})
+    for episode in [(seen, paid), (0, 2.0)]:
+        script.seen, script.paid = episode
+        copy.reset(seed=0)
+        copy.action_space.seed(0)
+        observation, reward, *_ = copy.step(copy.action_space.sample())
+    flat: Any = spaces.flatten(copy.observation_space, observation)
+    return flat.tobytes(), np.asarray(reward).tobytes()

@@ -1,0 +1,78 @@
+"""Stacks of colour frames and grids of codes, in new runs and in those saved before."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import rlcourse
+from rlcourse.envs.spaces import ObservationCodec
+from tests import pictures
+from tests.pictures import picture_task
+from tests.test_wrappers import QUICK
+
+
+def images(run):
+    return [part.image for part in run.agent.network.actor.trunk.convolutions]
+
+
+@pytest.mark.parametrize("shape", [(4, 36, 40, 3), (4, 3, 36, 40), (12, 36, 40, 1)])
+def test_the_frames_of_a_stack_become_channels(shape):
+    space = spaces.Box(0, 255, shape, np.uint8, seed=0)
+    codec, stack = ObservationCodec(space), space.sample()
+    assert (codec.images[0].shape, codec.dtype) == ((12, 36, 40), np.uint8)
+    last = stack[-1, -1] if shape[1] == 3 else stack[-1, ..., -1]
+    assert np.array_equal(codec.encode(stack).reshape(12, 36, 40)[-1], last)
+
+
+@pytest.mark.parametrize(("value", "divisor"), [(5, 1), (31, 1), (200, 255), (0, 255)])
+def test_pixels_are_divided_by_255_and_codes_are_not(value, divisor):
+    run = rlcourse.start("ppo", lambda: picture_task((7, 7, 3), value))
+    assert [image.brightest for image in images(run)] == [divisor]
+
+
+@pytest.mark.parametrize(("dtype", "divisor"), [(np.uint8, 1), (np.int64, 1), (np.float32, 9)])
+def test_codes_may_be_declared(dtype, divisor):
+    def make():
+        task = picture_task((7, 7, 3), 5)
+        task.observation_space = spaces.Box(0, 9, (7, 7, 3), dtype)
+        return task
+
+    assert images(rlcourse.start("ppo", make))[0].brightest == divisor
+
+
+def test_a_picture_that_starts_dark_is_not_taken_for_codes():
+    def make():
+        task = picture_task((7, 7, 3), 3)
+        task.step = lambda _: (np.full((7, 7, 3), 200, np.uint8), 0.0, True, False, {})
+        return task
+
+    run = rlcourse.start("ppo", make)
+    assert images(run)[0].brightest == 255
+    assert not run.envs.take_episodes()
+
+
+@pytest.mark.parametrize("make", [pictures.codes, pictures.stack_and_more])
+def test_they_are_learned_and_seen_in_the_same_way_after_a_load(make, tmp_path):
+    run = rlcourse.train(
+        "ppo", make, out=tmp_path, **QUICK | {"learning_rate": 1e-3, "total_steps": 2400}
+    )
+    loaded = rlcourse.load(tmp_path, env=make)
+    assert len(images(run)) == 1 and images(loaded) == images(run)
+    assert loaded.evaluate() == run.evaluate() and run.evaluate().mean > 0.7
+
+
+@pytest.mark.parametrize("name", ["codes", "stack_and_more"])
+def test_a_run_of_the_first_release_acts_as_it_did_and_resumes(name, tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "saved_views" / name, tmp_path / name)
+    then, make = json.loads((folder / "expected.json").read_text()), getattr(pictures, name)
+    run = rlcourse.load(folder, env=make)
+    actions = [run.act(seen) for seen in make().observations]
+    np.testing.assert_allclose(actions, then["actions"], atol=1e-6)
+    np.testing.assert_allclose(run.evaluate(4).returns, then["returns"], atol=1e-6)
+    rlcourse.resume(run, until=140, progress=False)
+    again = rlcourse.load(folder, env=make)
+    assert again.step == run.step >= 140 and again.evaluate(4) == run.evaluate(4)
