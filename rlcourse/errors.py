@@ -19,8 +19,11 @@ _OTHER_NAMES = {
 class CourseError(Exception):
     """An error whose message says all there is to say, so no traceback is shown for it."""
 
+    run: Any = None  # the run that it stopped, if any
+
     def _render_traceback_(self) -> list[str]:  # IPython's hook
-        return [f"{type(self).__name__}: {self}"]
+        kept = ["The run so far is kept: run = sys.last_value.run"] * (self.run is not None)
+        return [f"{type(self).__name__}: {self}", *kept]
 
 
 class UsageError(CourseError, ValueError):
@@ -29,12 +32,6 @@ class UsageError(CourseError, ValueError):
 
 class TrainingStopped(CourseError):
     """An error that ends training, and leaves the agent usable."""
-
-    run: Any = None  # the run that it stopped
-
-    def _render_traceback_(self) -> list[str]:
-        kept = ["The run so far is kept: run = sys.last_value.run"] * (self.run is not None)
-        return super()._render_traceback_() + kept
 
 
 class NonFiniteError(TrainingStopped, ArithmeticError):

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -32,3 +33,18 @@ def as_csv(rows: Iterable[Iterable[Any]]) -> str:
 def _harmless(value: Any) -> Any:
     risky = isinstance(value, str) and value.startswith(tuple("=+-@\t\r"))
     return f"'{value}" if risky else value
+
+
+@contextmanager
+def unless_held(path: Path) -> Iterator[None]:
+    """For writing a table that is only a copy. Windows refuses while a spreadsheet has it open."""
+    try:
+        yield
+    except PermissionError:
+        if path.suffix != ".csv" or not path.exists():
+            raise
+        warnings.warn(
+            f"{path} is out of date: another program has it open. Nothing is lost, and it is "
+            "written again at the first save after you close it.",
+            stacklevel=3,
+        )

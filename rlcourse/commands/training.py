@@ -1,12 +1,14 @@
 """The commands that train, score and record agents."""
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rlcourse.commands import Report
+from rlcourse.config import BaseConfig
 from rlcourse.envs.tasks import make_env
 from rlcourse.errors import UsageError
 from rlcourse.runs.api import load, resume, start, with_tensorboard
@@ -15,8 +17,12 @@ from rlcourse.runs.recording import record
 from rlcourse.runs.run import SEED, Run
 from rlcourse.sweeps.driver import SEEDS, sweep
 
+_SEEDS_USAGE = "For seeds 5, 6 and 7, write --seeds 3 --first-seed 5."
 
-def _assignments(pairs: Sequence[str], *, lists: bool = False) -> dict[str, Any]:
+
+def _assignments(
+    pairs: Sequence[str], *, sweeping: bool = False, lists: bool = False
+) -> dict[str, Any]:
     usage = "--set takes KEY=VALUE, as in learning_rate=3e-4"
     if lists:
         usage = "--vary takes KEY=A,B without spaces, and each key once, as in gamma=0.9,0.99"
@@ -26,6 +32,10 @@ def _assignments(pairs: Sequence[str], *, lists: bool = False) -> dict[str, Any]
         name = name.strip().replace("-", "_")
         if not equals or (lists and name in settings):
             raise UsageError(f"{usage}, not {pair!r}.")
+        if name == "seed" and sweeping:
+            raise UsageError(f"A sweep sets the seed itself. {_SEEDS_USAGE}")
+        if name in ("env", "demos") and lists:
+            raise UsageError(f"A sweep has one {name}. Make a sweep for each, with --{name}.")
         if name in ("seed", "env", "out", "demos"):
             raise UsageError(f"{name} is not a setting. Write --{name} {value}.")
         settings[name] = value
@@ -120,11 +130,27 @@ def settings_command(options: argparse.Namespace) -> Report:
     return {"text": "\n".join(lines)}
 
 
+def _refuse_thousands(defaults: BaseConfig, lists: dict[str, str]) -> None:
+    """64,128 is two sizes of a layer, but 2,500 steps is hardly meant as 2 and 500."""
+    for name, text in lists.items():
+        usual = getattr(defaults, name)
+        for first, rest in re.findall(r"(?<![\w.])([1-9]\d{0,2}),(?=(\d{3})(?![\w.]))", text):
+            if type(usual) is int and usual >= 1000 and int(first) * 50 <= usual:
+                raise UsageError(
+                    f"Is the comma in {name}={text} part of a number? Commas separate values here: "
+                    f"write {first}_{rest} for one, and '{first}, {rest}' in quotes for two."
+                )
+
+
 def sweep_command(options: argparse.Namespace) -> Report:
-    settings, lists = _assignments(options.set), _assignments(options.vary, lists=True)
+    settings = _assignments(options.set, sweeping=True)
+    lists = _assignments(options.vary, sweeping=True, lists=True)
+    if "," in str(options.seeds):
+        raise UsageError(f"--seeds takes how many, not a list. {_SEEDS_USAGE}")
     for lesson in options.lessons:
         kind = find_lesson(lesson).Config
         kind.refuse_unknown(settings | lists)
+        _refuse_thousands(kind(), lists)
         vary = {name: kind.settings()[name].parse_list(name, text) for name, text in lists.items()}
     if "ray_address" in settings:
         raise UsageError("A sweep's cluster is named with --ray-address.")
@@ -137,5 +163,6 @@ def sweep_command(options: argparse.Namespace) -> Report:
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from each run's last save.", file=sys.stderr)
         raise
-    text = f"{result}\nThe runs, results.csv and results.png are in {options.out}."
+    written = "results.csv and results.png" if result.scores else "their errors and results.csv"
+    text = f"{result}\nThe runs, {written} are in {options.out}."
     return {"text": text, "status": int(bool(result.failures))}

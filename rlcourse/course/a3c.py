@@ -9,8 +9,7 @@ from torch import Tensor, tensor
 from rlcourse.checks.exercise import Exercise, numbers
 from rlcourse.course._spec import ANY_ACTIONS, LessonSpec
 from rlcourse.figures import style
-from rlcourse.sweeps.comparing import Outcome
-from rlcourse.sweeps.statistics import curves, mean_interval
+from rlcourse.sweeps.statistics import Outcome, curves, mean_interval
 
 
 def _descent(rate: float, delay: int, steps: int, before: float = 1.0) -> Tensor:

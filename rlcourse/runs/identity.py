@@ -1,14 +1,78 @@
 """Whether a folder holds the very run that a call describes, so that the call may resume it."""
 
 from collections.abc import Container
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
+import numpy as np
+
+from rlcourse._util.tables import printable
 from rlcourse.config import BaseConfig
+from rlcourse.demos import Demonstrations
+from rlcourse.envs import Envs
 from rlcourse.envs.tasks import EnvSource, bare_id
 from rlcourse.errors import UsageError
-from rlcourse.runs import storage
+from rlcourse.runs import fingerprints, storage
+from rlcourse.runs.isolation import Purpose, derive_seed
+from rlcourse.runs.lesson import Lesson
 
 FREE_TO_CHANGE = ("total_steps", "device", "ray_address")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A lesson and a task, as a saved run remembers them."""
+
+    lesson: Lesson
+    env: EnvSource
+
+    @cached_property
+    def prints(self) -> dict[str, Any]:
+        return {
+            "lesson": fingerprints.of_lesson(self.lesson),
+            "task": fingerprints.of_task(self.env),
+        }
+
+    def take(self) -> dict[str, Any]:
+        """Take the prints now, while no copy of the task is open."""
+        return self.prints
+
+    def lesson_change(self, saved: dict[str, Any]) -> str:
+        """How the lesson differs from the one in a saved `origin`, in words. Empty: not at all."""
+        names = saved and fingerprints.lesson_changes(saved["lesson"], self.prints["lesson"])
+        return f"the lesson's code has changed ({_some(names)})" if names else ""
+
+    def task_change(self, saved: dict[str, Any]) -> str:
+        names = saved and fingerprints.task_changes(saved["task"], self.prints["task"])
+        return f"the task has changed ({_some(names)})" if names else ""
+
+    def changes(self, saved: dict[str, Any]) -> list[str]:
+        return [text for text in (self.lesson_change(saved), self.task_change(saved)) if text]
+
+
+def _some(names: Any) -> str:
+    return printable(", ".join(names[:4])) + f" and {len(names) - 4} more" * (len(names) > 4)
+
+
+def demos_change(
+    held: dict[str, np.ndarray], config: BaseConfig, envs: Envs, demos: Any, seed: int
+) -> list[str]:
+    """How the demonstrations that a new run would get differ from those `held` by a saved one."""
+    blank = SimpleNamespace(demonstrations=Demonstrations())
+    config.equip_agent(blank, envs, demos, derive_seed(seed, Purpose.DEMONSTRATIONS))
+    for name, new in blank.demonstrations.named_buffers():
+        old = held.get(name, np.empty(0))
+        if old.shape != new.shape or not np.allclose(old, new.numpy(), 1e-4, 1e-4):
+            return [f"the demonstrations have changed (their {name})"]
+    return []
+
+
+def refuse_changes(folder: Path, changes: list[str], way_on: str) -> None:
+    if changes:
+        raise UsageError(f"Since the run in {folder} began, {' and '.join(changes)}. {way_on}")
 
 
 def refuse_another_run(

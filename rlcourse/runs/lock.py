@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from rlcourse._util.drive import root_on_drive
 from rlcourse.errors import UsageError
 
 NAME = ".lock"
@@ -27,6 +28,11 @@ class FolderLocks:
         if folder in self._held:
             yield
             return
+        if (drive := root_on_drive(folder)) and not drive.is_dir():
+            raise UsageError(
+                f"{drive} is not there, so {folder} would be lost with this machine. Mount your "
+                "Drive first: from google.colab import drive; drive.mount('/content/drive')"
+            )
         try:
             folder.mkdir(parents=True, exist_ok=True)
             file = (folder / NAME).open("ab")

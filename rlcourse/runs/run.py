@@ -3,7 +3,8 @@
 import math
 import time
 import uuid
-from collections.abc import Generator, Iterator
+import warnings
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 import torch
 
 from rlcourse._util import devices
+from rlcourse._util.drive import root_on_drive
 from rlcourse._util.memory import keep_freed_blocks
 from rlcourse.config import BaseConfig, Setting
 from rlcourse.data import Progress
@@ -20,9 +22,10 @@ from rlcourse.envs import Envs
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.tasks import EnvSource
 from rlcourse.errors import NonFiniteError, UsageError
-from rlcourse.runs import placement, storage, untrained
+from rlcourse.runs import budget, extras, fingerprints, placement, storage, untrained
 from rlcourse.runs.evaluation import Evaluation, evaluate
 from rlcourse.runs.history import History
+from rlcourse.runs.identity import Origin
 from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
 from rlcourse.runs.lesson import Lesson
 from rlcourse.runs.lock import FolderLocks
@@ -31,7 +34,8 @@ from rlcourse.runs.tensorboard import Board
 
 SEED = Setting(low=0, high=2**32 - 1, kind=int)
 COUNT = Setting(low=1, high=10**10 - 1, kind=int)
-_SECONDS_BETWEEN_SAVES = 20.0
+_SECONDS_BETWEEN_SAVES, _ON_A_DRIVE = 20.0, 300.0  # Drive limits how often a file is written
+_OBSERVATIONS_KEPT = 8
 
 
 class Run:
@@ -45,6 +49,7 @@ class Run:
         config: BaseConfig,
         saved: storage.Saved | None = None,
         demos: DemoSource | None = None,
+        origin: Origin | None = None,
     ) -> None:
         self.env, self.config, self.demos = env, config, demos
         self.seed: int = SEED.parse("seed", seed)
@@ -55,7 +60,11 @@ class Run:
         self._stamps = {saved.stamp} if saved else set()  # the saves that this run may replace
         self._locks = FolderLocks()
         self.board: Board | None = None  # gets the metrics at each save
-        self._lesson = lesson
+        self._lesson, self.origin = lesson, origin or Origin(lesson, env)
+        self.inherited: dict[str, Any] = {}  # an `origin` to keep saving until it trains again
+        self.before_training: Callable[[], None] | None = None  # once; it may refuse
+        self._swaps: list[str] = saved.origin.get("swaps", []) if saved else []
+        self._snapshots: set[str] = set()  # their stamps
         self._updates: Iterator[Progress] | None = None
         self._saved_at = time.monotonic()
         # A loaded run starts new episodes, from new streams so that it repeats nothing.
@@ -65,11 +74,13 @@ class Run:
             seed = derive_seed(self.seed, Purpose.ENVIRONMENTS, done)
             self._envs = envs = Envs(env, config.copies_in_run(), seed, stagger=True)
             self.placement = placement.choose(config, envs.observation_space)
+            self._refuse_if_too_large(config)
             self.agent = lesson.Agent(envs.observation_space, envs.action_space, config)
         keep_freed_blocks()
         self._observations = ObservationCodec(envs.observation_space)
         self._actions = ActionCodec(envs.action_space)
         self._envs_in_doubt = False
+        self._first_seen = envs.observations[:_OBSERVATIONS_KEPT]
         if saved:
             self._restore(saved)
         else:
@@ -84,6 +95,11 @@ class Run:
     def device(self) -> torch.device:
         """Where the agent is. `placement` also says why."""
         return self.placement.device
+
+    @property
+    def envs(self) -> Envs:
+        """The copies that it trains on."""
+        return self._envs
 
     @property
     def step(self) -> int:
@@ -112,19 +128,35 @@ class Run:
         """
         goal = None if step is None else COUNT.parse("until", step)
         with ExitStack() as lock:
-            if self.folder and self.step < (goal or self.config.total_steps):
-                lock.enter_context(self._locks.holding(self.folder))
-                storage.refuse_if_replaced(self.folder, self._stamps)
+            if self.step < (goal or self.config.total_steps):
+                if self.folder:
+                    lock.enter_context(self._locks.holding(self.folder))
+                    storage.refuse_if_replaced(self.folder, self._stamps)
+                self._take_over()
             yield from self._train(goal)
+
+    def _take_over(self) -> None:
+        """From here on, a loaded run is the work of the code and task that it was loaded with."""
+        if self.before_training:
+            self.before_training()
+        if self.inherited and self.step:
+            self._swaps += [
+                f"{x} at step {self.step:,}" for x in self.origin.changes(self.inherited)
+            ]
+        self.inherited, self.before_training = {}, None
 
     def _train(self, goal: int | None) -> Iterator[Progress]:
         began = self.step
+        on_drive = self.folder and root_on_drive(self.folder)
+        pause = _ON_A_DRIVE if on_drive else _SECONDS_BETWEEN_SAVES
         untrained.warn(self.agent)
         try:
             while self.step < (goal or self.config.total_steps) and (progress := self._advance()):
-                if self.folder and time.monotonic() - self._saved_at > _SECONDS_BETWEEN_SAVES:
+                if self.folder and time.monotonic() - self._saved_at > pause:
                     self.save()
                 yield progress
+            if began < self.config.total_steps <= self.step:
+                budget.warn_if_only_warmed_up(self.config, self.history)
         finally:
             if self.config.holds_processes():
                 self._end_updates()
@@ -141,9 +173,10 @@ class Run:
                 if self._updates is None:
                     self._updates = self._lesson.train(self.agent, self._envs, self.config)
                 progress = next(self._updates, None)
-        except BaseException:
+        except BaseException as error:
             # The generator is dead, and some copies may have moved while others have not.
             self._updates, self._envs_in_doubt = None, True
+            budget.explain_if_out_of_memory(error)
             raise
         if progress is None:
             self._updates = None
@@ -165,10 +198,14 @@ class Run:
             if config.settings()[name].fixed:
                 raise UsageError(f"{name} cannot change during a run. Start a new run with it.")
         if changed:
+            self._refuse_if_too_large(config)
             before = self.config.differences(config)
             self.changes.append({"step": self.step, "from": before, "to": changed})
             self.config = config
             self._end_updates()
+
+    def _refuse_if_too_large(self, config: BaseConfig) -> None:
+        budget.refuse_if_too_large(config, self._envs.observation_space, self.device == devices.CPU)
 
     @property
     def first_settings(self) -> dict[str, Any]:
@@ -214,15 +251,38 @@ class Run:
                 storage.refuse_to_overwrite(target)
             else:
                 storage.refuse_if_replaced(target, self._stamps)
-            storage.write(target, self._saved())
+            storage.write(target, self._saved(self._stamps))
+            if self.folder not in (None, target):
+                warnings.warn(
+                    f"The run has moved from {self.folder} to {target}, which further training "
+                    "will overwrite. For a copy that stays as it is, use run.snapshot(folder).",
+                    stacklevel=2,
+                )
             self.folder = target
             if self.board:
                 self.board.write(target, self.history)
         self._saved_at = time.monotonic()
 
-    def _saved(self) -> storage.Saved:
-        stamp = uuid.uuid4().hex
-        self._stamps.add(stamp)
+    def snapshot(self, folder: str | PathLike[str]) -> None:
+        """Write a copy of the run as it is now. It replaces only this run's earlier snapshot."""
+        target = Path(folder).expanduser().resolve()
+        if target == self.folder:
+            raise UsageError(f"{target} is the run's own folder. A snapshot needs another.")
+        with self._locks.holding(target):
+            if storage.saved_stamp(target) not in self._snapshots:
+                storage.refuse_to_overwrite(target)
+            storage.write(target, self._saved(self._snapshots))
+
+    def _saved(self, stamps: set[str]) -> storage.Saved:
+        stamps.add(stamp := uuid.uuid4().hex)
+        data, unsaved = extras.gather(self.agent)
+        if unsaved:
+            warnings.warn(
+                f"{', '.join(unsaved)} cannot be saved, so a loaded run will have what __init__ "
+                "gives it. Keep state in numbers, text, arrays, tensors, lists, dicts or modules.",
+                stacklevel=3,
+            )
+        seen = [self._first_seen, self._envs.observations[:_OBSERVATIONS_KEPT].cpu()]
         return storage.Saved(
             lesson=self.config.lesson,
             env=self.env if isinstance(self.env, str) else None,
@@ -233,6 +293,9 @@ class Run:
             agent=snapshot(self.agent),
             history=self.history,
             stamp=stamp,
+            origin=(self.inherited or self.origin.prints) | {"swaps": self._swaps},
+            acts=fingerprints.of_agent(self.agent, torch.cat(seen)),
+            extras=data,
         )
 
     def close(self) -> None:
@@ -252,6 +315,7 @@ class Run:
                     f"{space}. Load it with the task that it learned."
                 )
         try:
+            extras.put_back(self.agent, saved.extras)
             restore(self.agent, saved.agent)
         except (KeyError, RuntimeError, TypeError, ValueError) as error:
             detail = " ".join(str(error).split())[:300]

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +20,7 @@ import gymnasium
 import numpy as np
 import torch
 
-from rlcourse._util.files import as_csv, replacing
+from rlcourse._util.files import as_csv, replacing, unless_held
 from rlcourse.errors import UsageError
 from rlcourse.runs.history import History, Table
 
@@ -46,6 +46,10 @@ class Saved:
     agent: dict[str, np.ndarray]
     history: History
     stamp: str  # tells one save from another
+    # Runs saved by the first release lack these three.
+    origin: dict[str, Any] = field(default_factory=dict)  # fingerprints of its lesson and task
+    acts: dict[str, np.ndarray] = field(default_factory=dict)  # and of the agent
+    extras: dict[str, Any] = field(default_factory=dict)  # a learner's own data on the agent
 
 
 def first_settings(settings: dict[str, Any], changes: list[dict[str, Any]]) -> dict[str, Any]:
@@ -65,6 +69,10 @@ def _info(folder: Path) -> dict[str, Any]:
 def saved_step(folder: Path) -> int | None:
     """The step of the folder's checkpoint, if it has one that can be read."""
     return _info(folder).get("step")
+
+
+def saved_stamp(folder: Path) -> str | None:
+    return _info(folder).get("stamp")
 
 
 def has_begun(folder: Path) -> bool:
@@ -102,6 +110,9 @@ def write(folder: Path, saved: Saved) -> None:
     arrays: dict[str, Any] = {f"agent/{name}": values for name, values in saved.agent.items()}
     info = {"format": FORMAT, "step": int(saved.agent["step"]), "stamp": saved.stamp}
     arrays["info"] = np.array(json.dumps({**info, "spaces": saved.spaces}))
+    arrays |= {f"acts/{name}": values for name, values in saved.acts.items()}
+    for name in ("origin", "extras"):
+        arrays[name] = np.frombuffer(json.dumps(getattr(saved, name)).encode(), np.uint8)
     for title, table in tables.items():
         arrays |= {f"{title}/{name}": values for name, values in table.items()}
     writers: dict[str, Callable[[IO[bytes]], Any]] = {
@@ -114,7 +125,7 @@ def write(folder: Path, saved: Saved) -> None:
     first = [] if (folder / CHECKPOINT).exists() else [CHECKPOINT]
     try:
         for name in dict.fromkeys([*first, *writers]):
-            with replacing(folder / name) as file:
+            with unless_held(folder / name), replacing(folder / name) as file:
                 writers[name](file)
     except OSError as error:
         raise UsageError(f"Cannot save the run in {folder}: {error.strerror or error}.") from None
@@ -133,7 +144,19 @@ def read(folder: Path) -> Saved:
     with _checkpoint(folder) as (archive, info):
         fields = {name: settings[name] for name in _FIELDS}
         fields |= {"spaces": dict(info["spaces"]), "stamp": info["stamp"]}
+        fields |= {name: _json(archive, name) for name in ("origin", "extras")}
+        fields["acts"] = _group(archive, "acts")
         return Saved(**fields, agent=_group(archive, "agent"), history=_history(archive))
+
+
+def read_origin(folder: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """What made the run: its `origin`, and its demonstrations' columns."""
+    with _checkpoint(folder) as (archive, _):
+        return _json(archive, "origin"), _group(archive, "agent", "demonstrations.")
+
+
+def _json(archive: Any, name: str) -> dict[str, Any]:
+    return dict(json.loads(archive[name].tobytes())) if name in archive.files else {}
 
 
 def read_history(folder: Path) -> History:
@@ -161,9 +184,9 @@ def _present(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _group(archive: Any, title: str) -> dict[str, np.ndarray]:
-    keys = [key for key in archive.files if key.startswith(f"{title}/")]
-    return {key.partition("/")[2]: archive[key] for key in keys}
+def _group(archive: Any, title: str, part: str = "") -> dict[str, np.ndarray]:
+    start = f"{title}/{part}"
+    return {key.removeprefix(start): archive[key] for key in archive.files if key.startswith(start)}
 
 
 def _history(archive: Any) -> History:

@@ -1,5 +1,6 @@
 """Planning a sweep's trials, and having them run."""
 
+import math
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -12,16 +13,17 @@ from rlcourse.config import Setting
 from rlcourse.envs.tasks import EnvSource
 from rlcourse.errors import UsageError
 from rlcourse.figures.progress import in_notebook
-from rlcourse.runs import storage
 from rlcourse.runs.api import Folder, start
 from rlcourse.runs.catalog import LessonSource, default_task, find_lesson
-from rlcourse.runs.identity import refuse_another_run
+from rlcourse.runs.identity import Origin
 from rlcourse.runs.lock import FolderLocks
-from rlcourse.runs.run import COUNT, SEED
+from rlcourse.runs.run import SEED
 from rlcourse.sweeps.results import Sweep
+from rlcourse.sweeps.reuse import refuse_stale, saved_settings
 from rlcourse.sweeps.runner import Failure, Runner
 from rlcourse.sweeps.trials import Trial, folder_name
 
+_MANY = 200  # runs, whose number is stated even without `progress`
 SEEDS = Setting(low=1, high=10_000, kind=int)
 
 
@@ -43,13 +45,19 @@ def sweep(
     The same call again skips the finished runs, resumes the others and retries those that failed.
     """
     runner, root = Runner(on, jobs, ray_address=ray_address), Path(out).expanduser().resolve()
-    trials = list(_plan(_listed(lessons), env, root, _seeds(seeds), dict(vary or {}), shared))
-    if len({trial.folder for trial in trials}) < len(trials):
-        raise UsageError("A lesson, a seed or a value is listed twice. Give each once.")
 
     def say(text: str) -> None:
         if progress:
             print(text, file=sys.stdout if in_notebook() else sys.stderr, flush=True)
+
+    listed, seeds, grid = _listed(lessons), _seeds(seeds), _grid(vary or {}, shared)
+    if (count := len(listed) * math.prod(map(len, grid.values())) * len(seeds)) >= _MANY:
+        print(
+            f"This sweep has {count:,} runs. Checking their settings.", file=sys.stderr, flush=True
+        )
+    trials = list(_plan(listed, env, root, seeds, grid, shared))
+    if len({trial.folder for trial in trials}) < len(trials):
+        raise UsageError("A lesson, a seed or a value is listed twice. Give each once.")
 
     with FolderLocks().holding(root), closing(runner):
         outcomes: dict[Path, float | str] = {
@@ -81,43 +89,44 @@ def _seeds(seeds: Any) -> list[int]:
     return listed
 
 
+def _grid(vary: Mapping[str, Any], shared: dict[str, Any]) -> dict[str, list[Any]]:
+    if clash := {"seed", "resume"} & {*vary, *shared}:
+        raise UsageError(f"A sweep sets {clash.pop()} itself. To choose its seeds, give seeds.")
+    grid = {name: [] if isinstance(v, Real | str) else list(v) for name, v in vary.items()}
+    for name, values in grid.items():
+        if not values or name in shared:
+            raise UsageError(f"To vary {name}, give it a list of values, and do not set it too.")
+    return grid
+
+
 def _plan(
     lessons: list[LessonSource],
     env: EnvSource | None,
     root: Path,
     seeds: list[int],
-    vary: dict[str, Any],
+    grid: dict[str, list[Any]],
     shared: dict[str, Any],
 ) -> Iterator[Trial]:
     """Every mistake that can be seen in advance is refused here, before anything is trained."""
     env = default_task(find_lesson(lessons[0]).Config) if env is None else env
-    if clash := {"seed", "resume"} & {*vary, *shared}:
-        raise UsageError(f"A sweep sets {clash.pop()} itself. To choose its seeds, give seeds.")
-    for name, values in vary.items():
-        vary[name] = [] if isinstance(values, Real | str) else list(values)
-        if not vary[name] or name in shared:
-            raise UsageError(f"To vary {name}, give it a list of values, and do not set it too.")
-    for lesson, values in product(lessons, product(*vary.values())):
-        find_lesson(lesson).Config.refuse_unknown(vary)
-        arguments = shared | dict(zip(vary, values, strict=True))
-        checked = {name: value for name, value in arguments.items() if name != "tensorboard"}
-        with closing(start(lesson, env, **checked)) as blank:
-            config = blank.config
-        varied = {name: getattr(config, name) for name in vary}
-        label = " ".join([config.lesson, *(f"{name}={value}" for name, value in varied.items())])
-        varied = {"lesson": config.lesson} | varied
-        for seed in seeds:
-            folder = root / folder_name(label) / f"seed={seed}"
-            if storage.saved_step(folder):
-                refuse_another_run(folder, env, seed, config)
-                _refuse_a_longer_run(folder, config.total_steps)
-            yield Trial(label, varied, seed, folder, lesson, env, arguments, config)
-
-
-def _refuse_a_longer_run(folder: Path, total_steps: int) -> None:
-    """Its score would be reported for a budget that it did not have."""
-    saved = storage.read_settings(folder)["settings"].get("total_steps", total_steps)
-    if COUNT.parse("total_steps", saved) > total_steps:
-        raise UsageError(
-            f"{folder} holds a longer run, with total_steps={saved}. Choose another folder."
-        )
+    for lesson in lessons:
+        origin = Origin(find_lesson(lesson), env)
+        origin.lesson.Config.refuse_unknown(grid)
+        for values in product(*grid.values()):
+            arguments = shared | dict(zip(grid, values, strict=True))
+            checked = {name: v for name, v in arguments.items() if name != "tensorboard"}
+            with closing(start(lesson, env, **checked)) as blank:
+                config = blank.config
+            varied = {name: getattr(config, name) for name in grid}
+            label = " ".join(
+                [config.lesson, *(f"{name}={value}" for name, value in varied.items())]
+            )
+            varied = {"lesson": config.lesson} | varied
+            kept = saved_settings(root / folder_name(label), config, arguments)
+            arguments |= kept
+            config = config.changed(**kept)
+            for seed in seeds:
+                folder = root / folder_name(label) / f"seed={seed}"
+                trial = Trial(label, varied, seed, folder, lesson, env, arguments, config, kept)
+                refuse_stale(trial, origin, blank.envs)
+                yield trial

@@ -9,8 +9,13 @@ import numpy as np
 
 from rlcourse.errors import UsageError
 from rlcourse.figures import style
-from rlcourse.sweeps.comparing import Outcome
-from rlcourse.sweeps.statistics import bootstrap_interval, curves, interquartile_mean, mean_interval
+from rlcourse.sweeps.statistics import (
+    Outcome,
+    bootstrap_interval,
+    curves,
+    interquartile_mean,
+    mean_interval,
+)
 
 
 def plot_comparison(

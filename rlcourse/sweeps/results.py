@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rlcourse._util.files import as_csv, replacing
+from rlcourse._util.files import as_csv, replacing, unless_held
 from rlcourse._util.tables import as_table
 from rlcourse.errors import UsageError
 from rlcourse.runs import storage
 from rlcourse.runs.api import load
 from rlcourse.runs.run import Run
-from rlcourse.sweeps.comparing import Outcome
-from rlcourse.sweeps.statistics import bootstrap_interval, interquartile_mean
+from rlcourse.sweeps.statistics import Outcome, bootstrap_interval, interquartile_mean
 from rlcourse.sweeps.trials import Trial
 
 _FEWEST_FOR_AN_INTERVAL = 3
@@ -48,6 +47,14 @@ class Sweep:
         _, trial = max(self._finished[label], key=lambda pair: pair[0])
         return load(trial.folder, env=trial.env, lesson=trial.lesson)
 
+    def outcomes(self) -> dict[str, Outcome]:
+        return {
+            label: Outcome(
+                [storage.read_history(t.folder) for _, t in self._finished[label]], scores
+            )
+            for label, scores in self.scores.items()
+        }
+
     def plot(self, *others: "Sweep") -> Any:
         """Each variant's interquartile mean with its interval, during training and at the end."""
         from rlcourse.sweeps.figures import plot_sweep  # plotting is slow to import
@@ -55,10 +62,8 @@ class Sweep:
         outcomes: dict[str, Outcome] = {}
         for one in (self, *others):
             one._require_a_score()
-            for label, scores in one.scores.items():
-                histories = [storage.read_history(t.folder) for _, t in one._finished[label]]
-                name = f"{label} ({one.folder.name})" if label in outcomes else label
-                outcomes[name] = Outcome(histories, scores)
+            for label, outcome in one.outcomes().items():
+                outcomes[f"{label} ({one.folder.name})" if label in outcomes else label] = outcome
         return plot_sweep(outcomes, self._outcomes[0][0].config.counts)
 
     def save(self) -> None:
@@ -74,12 +79,14 @@ class Sweep:
         if self.scores:
             files[self.folder / "results.png"] = self.plot().png()
         try:
+            if not self.scores:  # an earlier call's figure would pass for this one's
+                (self.folder / "results.png").unlink(missing_ok=True)
             for trial, _ in self._outcomes:
                 if trial.folder.is_dir():
                     (trial.folder / "error.txt").unlink(missing_ok=True)
             for path, content in files.items():
                 if path.parent.is_dir():
-                    with replacing(path) as file:
+                    with unless_held(path), replacing(path) as file:
                         file.write(content)
         except OSError as error:
             raise UsageError(f"Cannot save in {self.folder}: {error.strerror or error}.") from None
@@ -92,7 +99,12 @@ class Sweep:
             rows.append([label, runs, *_summary(self.scores.get(label, []))])
         failed = [self.news(trial, text) for trial, text in self._outcomes if isinstance(text, str)]
         caution = ["Failed runs are left out of the figures, which flatters their variant."]
-        return "\n".join([as_table(rows), *failed, *caution * bool(failed)])
+        kept = {
+            f"{trial.label} has {name}={value}, as in its saved runs.": None
+            for trial, _ in self._outcomes
+            for name, value in trial.kept.items()
+        }
+        return "\n".join([as_table(rows), *kept, *failed, *caution * bool(failed)])
 
     def _require_a_score(self) -> None:
         if not self.scores:

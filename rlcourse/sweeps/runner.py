@@ -1,6 +1,7 @@
 """The one runner of many seeds: it makes calls here, in worker processes, or on Ray."""
 
 import os
+import re
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -100,10 +101,12 @@ class Runner:
             self.close()
 
     def _start_pool(self, count: int) -> Processes | RayActors:
-        on_ray = self._on == "ray"
-        self._pool = (
-            RayActors(Trainer, count, self._address) if on_ray else Processes(Trainer, count)
-        )
+        try:
+            on_ray, address = self._on == "ray", self._address
+            self._pool = RayActors(Trainer, count, address) if on_ray else Processes(Trainer, count)
+        except UsageError as error:  # a lesson's workers are refused in other words
+            found = re.fullmatch(r"workers=\d+ (is too many .* most\.).*", str(error))
+            raise (UsageError(f"jobs={self._jobs} {found[1]}") if found else error) from None
         for worker in range(count):
             _start(self._pool, worker)
         return self._pool

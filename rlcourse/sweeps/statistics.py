@@ -1,6 +1,7 @@
 """Comparing methods over a handful of seeds (Agarwal et al., 2021). Seeds are on the last axis."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,14 @@ from rlcourse.errors import UsageError
 from rlcourse.runs.history import History
 
 _RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One variant's runs: a history and a final score for each seed."""
+
+    histories: list[History]
+    scores: list[float]
 
 
 def interquartile_mean(scores: ArrayLike) -> Any:

@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class Trial:
     env: EnvSource
     arguments: dict[str, Any]  # the rest of those of `rlcourse.start`
     config: BaseConfig  # what they come to
+    kept: dict[str, Any] = field(default_factory=dict)  # those that come from earlier runs
 
     def open(self) -> Run:
         given: dict[str, Any] = {"seed": self.seed, "out": self.folder, "resume": True}

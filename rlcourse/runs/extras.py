@@ -1,0 +1,116 @@
+"""The plain data that a learner keeps on an agent, which `state_dict` leaves out, as JSON."""
+
+import base64
+import io
+from collections import Counter, OrderedDict, defaultdict, deque
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from rlcourse.config import BaseConfig
+from rlcourse.runs.own_code import is_own
+
+_SEQUENCES: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
+_MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, OrderedDict)}
+_FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (int, float, list, dict, set)}
+_REBUILT = (nn.Module, nn.Parameter, torch.optim.Optimizer, Space, BaseConfig)
+_REBUILT_TOO = (torch.device, torch.dtype, np.dtype, range, slice)
+_EVERY_MODULES = vars(nn.Module()).keys()
+
+
+class _NoState(Exception):
+    """`__init__` makes it again, or it is saved in another way."""
+
+
+class _Unsaveable(Exception):
+    pass
+
+
+def gather(agent: nn.Module) -> tuple[dict[str, Any], list[str]]:
+    """The data of the agent and of the user's own modules in it, and what cannot be saved."""
+    found, unsaved = {}, []
+    for place, module in agent.named_modules():
+        own = is_own(type(module))
+        for name, value in vars(module).items() if own or module is agent else ():
+            if name not in _EVERY_MODULES and (own or not name.startswith("_")):
+                path = f"{place}.{name}".lstrip(".")
+                try:
+                    found[path] = _encoded(value)
+                except _NoState:
+                    continue
+                except (_Unsaveable, RecursionError):
+                    unsaved.append(f"agent.{path} (a {type(value).__name__})")
+    return found, unsaved
+
+
+def put_back(agent: nn.Module, found: dict[str, Any]) -> None:
+    """A tensor or container that is there already is filled in place, since others may hold it."""
+    modules = dict(agent.named_modules())
+    for path, encoded in found.items():
+        place, _, name = path.rpartition(".")
+        if place not in modules or name in _EVERY_MODULES or hasattr(type(modules[place]), name):
+            continue
+        old, new = getattr(modules[place], name, None), _decoded(encoded)
+        if isinstance(old, nn.Module) or new is None:
+            continue
+        if isinstance(old, Tensor) and isinstance(new, Tensor) and old.shape == new.shape:
+            old.detach().copy_(new)
+        elif isinstance(old, dict) and isinstance(new, dict):
+            old.clear()
+            old.update(new)
+        else:
+            setattr(modules[place], name, new)
+
+
+def _encoded(value: Any) -> Any:
+    kind = type(value)
+    if value is None or kind in (bool, int, float, str):
+        return value
+    if isinstance(value, _REBUILT + _REBUILT_TOO) or callable(value):
+        raise _NoState
+    if isinstance(value, np.ndarray | np.generic | Tensor):
+        array = np.asarray(value.numpy(force=True) if isinstance(value, Tensor) else value)
+        if array.dtype.hasobject:
+            raise _Unsaveable
+        np.save(file := io.BytesIO(), array)
+        name = (
+            "tensor" if isinstance(value, Tensor) else "array" if kind is np.ndarray else "number"
+        )
+        return [name, base64.b64encode(file.getvalue()).decode()]
+    if kind in _SEQUENCES.values():
+        return [kind.__name__, [_encoded(part) for part in value]]
+    if kind is deque:
+        return ["deque", [_encoded(part) for part in value], value.maxlen]
+    if kind in _MAPPINGS.values() or kind is defaultdict:
+        pairs = [[_encoded(key), _encoded(part)] for key, part in value.items()]
+        factory = getattr(getattr(value, "default_factory", None), "__name__", None)
+        return [kind.__name__, pairs, factory]
+    if kind.__module__.startswith("rlcourse."):  # such as the episodes under way
+        raise _NoState
+    raise _Unsaveable
+
+
+def _decoded(encoded: Any) -> Any:
+    if not isinstance(encoded, list):
+        return encoded
+    kind, content, *more = encoded
+    if kind in ("tensor", "array", "number"):
+        array = np.load(io.BytesIO(base64.b64decode(content)), allow_pickle=False)
+        return (
+            torch.from_numpy(array)
+            if kind == "tensor"
+            else array[()]
+            if kind == "number"
+            else array
+        )
+    if kind == "deque":
+        return deque(map(_decoded, content), *more)
+    if kind in _SEQUENCES:
+        return _SEQUENCES[kind](map(_decoded, content))
+    pairs = {_decoded(key): _decoded(part) for key, part in content}
+    if kind == "defaultdict":
+        return defaultdict(_FACTORIES.get(more[0]), pairs)
+    return _MAPPINGS[kind](pairs)

@@ -1,0 +1,173 @@
+"""What a lesson's code is, what a task does and what an agent does, as JSON that can be compared.
+
+They are taken at a save and at a load, never during an update.
+"""
+
+import sys
+import warnings
+from contextlib import closing, suppress
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+from rlcourse._util import devices
+from rlcourse.agent import BaseAgent
+from rlcourse.envs.copies import checked_reset, checked_step
+from rlcourse.envs.spaces import ActionCodec, ObservationCodec
+from rlcourse.envs.tasks import EnvSource, make_env
+from rlcourse.runs.catalog import find_lesson, is_lesson
+from rlcourse.runs.isolation import Isolation
+from rlcourse.runs.lesson import Lesson
+from rlcourse.runs.own_code import Marks, Survey
+
+Print = dict[str, Any]
+_PYTHON = "{}.{}".format(*sys.version_info)  # another compiles the same code differently
+_STARTS, _STEPS = 4, 12  # short, so that another processor's rounding has no time to grow
+_WATCHERS = ("OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "RecordVideo")
+_LOOKS = ("render", "screen", "window", "metadata", "np_random", "_saved_kwargs", "_cached_spec")
+
+
+def of_lesson(lesson: Lesson) -> Print:
+    """`edited` names the pieces that are not the same as in the course's lesson of that name."""
+    own, name = _surveyed(lesson), lesson.Config.lesson
+    theirs = _surveyed(find_lesson(name), course=True) if own.code and is_lesson(name) else Survey()
+    edited = [name for name, digest in own.code.items() if digest not in theirs.code.values()]
+    edited += [name for name, value in own.values.items() if value != theirs.values.get(name)]
+    return {"python": _PYTHON, "code": own.code, "values": own.values, "edited": edited}
+
+
+def _surveyed(lesson: Lesson, course: bool = False) -> Survey:
+    survey = Survey(course=course)
+    for name, part in zip(lesson._fields, lesson, strict=True):
+        survey.visit(name, part)
+    return survey
+
+
+def lesson_changes(then: Print, now: Print) -> list[str]:
+    if not then["edited"] and not now["edited"]:
+        return []
+    if not then["edited"] or not now["edited"]:
+        return then["edited"] or now["edited"]
+    return _code_changes(then, now)
+
+
+def of_task(env: EnvSource) -> Print:
+    """It is made and played twice, and only what comes out the same both times is kept."""
+    first, second = _examined(env), _examined(env)
+    steady = {key: v for key, v in first["values"].items() if second["values"].get(key) == v}
+    play = first["play"] if first["play"] == second["play"] else {}
+    return first | {"python": _PYTHON, "values": steady, "play": play}
+
+
+def _examined(env: EnvSource) -> Print:
+    survey, play = Survey(mutable=True), {}
+    # A task that fails here fails in training too, which explains it better.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"), Isolation(0).active():
+        task: Any = make_env(env)
+        with closing(task):
+            layers = [task]
+            while isinstance(layers[-1], gymnasium.Wrapper):
+                layers.append(layers[-1].env)
+            for layer in layers:
+                survey.visit("", type(layer))
+                held = {k: v for k, v in vars(layer).items() if not any(x in k for x in _LOOKS)}
+                held = {k: v for k, v in held.items() if not isinstance(v, gymnasium.Env)}
+                survey.data(type(layer).__name__, held)
+            names = [type(layer).__name__ for layer in layers]
+            survey.visit("its wrappers", " ".join(name for name in names if name not in _WATCHERS))
+            play = _played(task)
+    return {"code": survey.code, "values": survey.values, "play": play}
+
+
+def _played(task: gymnasium.Env[Any, Any]) -> Marks:
+    seen, actions = ObservationCodec(task.observation_space), ActionCodec(task.action_space)
+    weights = np.sin(np.arange(seen.size) + 1)
+    waves = np.sin(np.arange(_STARTS * _STEPS) ** 2 * 0.7)[:, None]
+    waves = np.sin(9 * waves + np.arange(len(actions.choices) or actions.outputs))
+    drawn = waves if actions.continuous else np.floor((waves + 1) * 499) % actions.choices
+    chosen = iter(actions.unbatch(actions.decode(drawn)))
+    play: Marks = {"its observations": [], "its rewards": [], "its endings": []}
+
+    def note(observation: Any) -> None:
+        row = seen.encode(observation).astype(float)
+        play["its observations"] += [row @ weights, np.abs(row).sum()]
+
+    for start in range(_STARTS):
+        note(checked_reset(task, start))
+        for _ in range(_STEPS):
+            observation, reward, terminated, truncated = checked_step(task, next(chosen))
+            note(observation)
+            play["its rewards"].append(reward)
+            play["its endings"].append(terminated + 2 * truncated)
+            if terminated or truncated:
+                note(checked_reset(task, None))
+    return play
+
+
+def task_changes(then: Print, now: Print) -> list[str]:
+    played = _differing(then["play"], now["play"], 1e-3)
+    return played + (_code_changes(then, now) if then["values"] and now["values"] else [])
+
+
+def _code_changes(then: Print, now: Print) -> list[str]:
+    """A function that was only renamed has not changed. One that calls it has."""
+    before, after = (then["code"], now["code"]) if then["python"] == now["python"] else ({}, {})
+    gone = [name for name, digest in before.items() if digest not in after.values()]
+    new = [name for name, digest in after.items() if digest not in before.values()]
+    return [*dict.fromkeys(gone + new + _differing(then["values"], now["values"], 1e-6))]
+
+
+def _differing(then: Marks, now: Marks, tolerance: float) -> list[str]:
+    def same(old: Any, new: Any) -> bool:
+        if isinstance(old, str) or isinstance(new, str) or len(old) != len(new):
+            return bool(old == new)
+        floor = tolerance * np.abs(np.nan_to_num(old)).max(initial=0) / 10
+        return np.allclose(old, new, rtol=tolerance, atol=floor, equal_nan=True)
+
+    return [name for name in then if name in now and not same(then[name], now[name])]
+
+
+def of_agent(agent: BaseAgent, observations: torch.Tensor) -> dict[str, np.ndarray]:
+    """Empty for a policy that is no function of the observation alone."""
+    with suppress(Exception):
+        rows = observations.numpy(force=True)
+        first = _answers(agent, rows, None, 0)
+        if np.array_equal(first["answers"], _answers(agent, rows, first["actions"], 1)["answers"]):
+            return first | {"observations": rows}
+    return {}
+
+
+def _answers(agent: BaseAgent, rows: np.ndarray, actions: Any, seed: int) -> dict[str, np.ndarray]:
+    """A continuous policy's greedy action and its density there, or the chance of given choices."""
+    device, modes = devices.of(agent), [(module, module.training) for module in agent.modules()]
+    try:
+        with Isolation(seed, device).active(), torch.no_grad(), devices.default(device):
+            policy = agent.eval().policy(torch.as_tensor(rows))
+            if (greedy := policy.mode()).is_floating_point():
+                inside = (greedy.abs() < 0.99).all(-1)  # on a bound, rounding decides the density
+                answers = torch.cat([greedy, (policy.log_prob(greedy) * inside)[:, None] / 10], -1)
+                chosen = greedy
+            else:
+                chosen = policy.sample() if actions is None else torch.as_tensor(actions)
+                answers = policy.log_prob(chosen)
+    finally:
+        for module, training in modes:
+            module.training = training
+    found = {"actions": chosen.numpy(force=True), "answers": answers.numpy(force=True)}
+    return found | {"on_cpu": np.array(device == devices.CPU)}
+
+
+def acts_the_same(agent: BaseAgent, then: dict[str, np.ndarray]) -> bool:
+    if not then:
+        return True
+    try:
+        now = _answers(agent, then["observations"], then["actions"], 0)
+    except Exception:
+        return False
+    old, new = then["answers"], now["answers"]
+    # A young policy hardly depends on its input, so a small difference is already a large part.
+    tolerance = np.clip(np.ptp(old, axis=0).max() / 100, 1e-5, 1e-3)
+    tolerance = tolerance if then["on_cpu"] and now["on_cpu"] else 3e-2
+    return old.shape == new.shape and np.allclose(old, new, tolerance, tolerance)

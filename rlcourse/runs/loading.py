@@ -1,0 +1,146 @@
+"""Opening a saved run, without ever passing off other code or another task as its own."""
+
+import sys
+import warnings
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlcourse._util.devices import find
+from rlcourse.envs.tasks import EnvSource, bare_id
+from rlcourse.errors import UsageError
+from rlcourse.runs import storage
+from rlcourse.runs.catalog import LessonSource, find_lesson, is_lesson
+from rlcourse.runs.fingerprints import acts_the_same
+from rlcourse.runs.identity import Origin, demos_change, refuse_changes
+from rlcourse.runs.run import Run
+
+_ACTS = "the agent acts differently"
+_UPDATES_REPLAYED = 10
+
+
+def saved_run(
+    path: Path, env: EnvSource | None, lesson: LessonSource | None, device: str | None
+) -> Run:
+    """A change to what the caller has named is warned of. A change to the rest is refused."""
+    saved = storage.read(path)
+    if lesson is None and not is_lesson(saved.lesson):
+        raise UsageError(
+            f"{path} was trained with {saved.lesson!r}, which is not one of the course's lessons. "
+            "Pass its code: lesson=(Config, Agent, train)."
+        )
+    if isinstance(env, str) and saved.env and bare_id(env) != bare_id(saved.env):
+        raise UsageError(
+            f"This run learned {saved.env}, not {env}. To try its agent on another task, call "
+            "run.act in your own loop."
+        )
+    found = find_lesson(saved.lesson if lesson is None else lesson)
+    origin = Origin(found, _saved_task(saved) if env is None else env)
+    task, code = origin.task_change(saved.origin), origin.lesson_change(saved.origin)
+    if task and env is None:
+        named = f"env={saved.env!r}, or --env {saved.env}"
+        refuse_changes(path, [task], f"To go on with the task as it is now, name it: {named}.")
+    run = _open(path, saved, origin, device)
+    acts = "" if acts_the_same(run.agent, saved.acts) else _ACTS
+    if lesson is None:
+        if acts:
+            run.close()
+            raise UsageError(
+                f"The agent in {path} would not act as it did when it was saved. If it was "
+                "trained with your own code, pass that: lesson=(Config, Agent, train). If "
+                "settings.json was edited, put the network's settings back. To go on anyway: "
+                f"lesson={saved.lesson!r}."
+            )
+        run.before_training = partial(_check_stand_in, run, code) if code else None
+        code = ""
+    if changes := [text for text in (task, code, acts) if text]:
+        warnings.warn(f"Since the run in {path} was saved, {' and '.join(changes)}.", stacklevel=3)
+    return run
+
+
+def same_run(path: Path, origin: Origin, demos: Any, device: str | None) -> Run:
+    """The run that a repeated call goes on with. Nothing about it may have changed."""
+    saved = storage.read(path)
+    way_on = (
+        "To start afresh, choose another folder. To go on with the change: "
+        "rlcourse.resume(folder, lesson=..., env=...), which keeps the saved demonstrations."
+    )
+    refuse_changes(path, origin.changes(saved.origin), way_on)
+    run = _open(path, saved, origin, device)
+    run.demos, changes = demos, [] if acts_the_same(run.agent, saved.acts) else [_ACTS]
+    if demos is not None:
+        try:
+            changes += demos_change(
+                storage.read_origin(path)[1], run.config, run.envs, demos, run.seed
+            )
+        except UsageError as error:
+            warnings.warn(f"The run goes on with its saved demonstrations. {error}", stacklevel=3)
+    if changes:
+        run.close()
+    refuse_changes(path, changes, way_on)
+    return run
+
+
+def _check_stand_in(run: Run, change: str) -> None:
+    """The course's code may take over from the learner's only if it begins the run alike."""
+    if not (run.config.holds_processes() or _begins_alike(run)):
+        raise UsageError(
+            f"The run in {run.folder} was trained with your own code, and the course's learns "
+            f"differently: {change}. Pass your own, with lesson=(Config, Agent, train), or ask for "
+            f"the course's, with lesson={run.config.lesson!r}."
+        )
+    warnings.warn(
+        f"The run in {run.folder} was trained with your own code, and goes on with the course's: "
+        f"{change}. To keep your own, pass lesson=(Config, Agent, train).",
+        stacklevel=2,
+    )
+
+
+def _begins_alike(run: Run) -> bool:
+    then = run.history
+    with suppress(Exception), closing(_from_the_start(run)) as again:
+        updates = 0
+        for progress in again.until(run.step):
+            if (updates := updates + bool(progress.metrics)) == _UPDATES_REPLAYED:
+                break
+        now = again.history
+        return all(
+            np.allclose(now.metrics[name], then.metrics[name][: now.metrics.rows], 0.01, 1e-4, True)
+            for name in ("step", *now.diagnostics)
+        )
+    return not run.step
+
+
+def _from_the_start(run: Run) -> Run:
+    return Run(run.origin.lesson, run.env, run.seed, run.config.changed(**run.first_settings))
+
+
+def _open(path: Path, saved: storage.Saved, origin: Origin, device: str | None) -> Run:
+    # A cluster is sent code and trusted with its answers, so a file does not get to choose one.
+    settings = {name: value for name, value in saved.settings.items() if name != "ray_address"}
+    config = origin.lesson.Config.for_task(None, **settings)
+    if device is None:
+        device = config.device if config.device == "auto" or find(config.device) else "auto"
+    origin.take()
+    config = config.changed(device=device)
+    run = Run(origin.lesson, origin.env, saved.seed, config, saved, origin=origin)
+    run.folder, run.inherited = path.resolve(), saved.origin
+    return run
+
+
+def _saved_task(saved: storage.Saved) -> str:
+    if saved.env is None:
+        raise UsageError(
+            "This run's task was made by a function, and code is not saved. Pass it again: "
+            "rlcourse.load(folder, env=make_env)."
+        )
+    module = saved.env.rpartition(":")[0]
+    if module and module not in sys.modules:
+        raise UsageError(
+            f"This run's task needs the module {module!r}, and a saved file may not choose code to "
+            f"run. If you trust it, name the task: --env {saved.env}, or env={saved.env!r}."
+        )
+    return saved.env
