@@ -30,16 +30,22 @@ class BaseAgent(nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define policy(observations).")
 
 
+class _Layers(list[nn.Module]):
+    """Unlike a plain list, it is not saved with the agent."""
+
+
 @contextmanager
 def acting(agent: nn.Module, *, same_layers: bool = False) -> Iterator[None]:
     """Evaluation mode inside the block, so `Dropout` is off. Then each layer is as it was.
 
     `same_layers` saves time in a training loop: the layers are those that the last call found.
     """
-    if not (same_layers and "_heed_mode" in vars(agent)):
-        _, *layers = agent.modules()
-        vars(agent)["_heed_mode"] = [layer for layer in layers if _may_heed_mode(type(layer))]
-    switched = [vars(layer) for layer in (agent, *vars(agent)["_heed_mode"]) if layer.training]
+    layers = vars(agent).get("_heed_mode") if same_layers else None
+    if layers is None:
+        _, *inner = agent.modules()
+        layers = _Layers(layer for layer in inner if _may_heed_mode(type(layer)))
+        vars(agent)["_heed_mode"] = layers
+    switched = [vars(layer) for layer in (agent, *layers) if layer.training]
     for attributes in switched:
         attributes["training"] = False
     try:

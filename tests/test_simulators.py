@@ -173,9 +173,7 @@ def test_a_task_that_draws_nothing_is_explained(drawn, cause):
         replay(rlcourse.start("ppo", drawing(lambda *_: drawn)))
 
 
-@pytest.mark.filterwarnings(
-    "ignore::pytest.PytestUnraisableExceptionWarning"
-)  # its half-made viewer
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_mujoco_that_cannot_draw_names_the_variable(monkeypatch):
     pytest.importorskip("mujoco")
     run = rlcourse.start("ppo", "InvertedPendulum-v5", num_envs=1)

@@ -11,9 +11,10 @@ from rlcourse.data import Progress
 
 _RECENT_EPISODES = 20
 _BOOKKEEPING = ("step", "seconds", "return")
+_DICT: Any = dict  # type checkers see only the Mapping
 
 
-class Table(Mapping[str, np.ndarray], dict):  # type: ignore[misc]
+class Table(Mapping[str, np.ndarray], _DICT):
     """Named columns that grow by rows. A value that a row lacks is NaN.
 
     It is a dict too, because pandas takes any other mapping for a list of its names.

@@ -15,12 +15,14 @@ import torch
 from rlcourse._util import devices
 from rlcourse._util.drive import root_on_drive
 from rlcourse._util.memory import keep_freed_blocks
+from rlcourse.agent import acting
 from rlcourse.config import BaseConfig, Setting
 from rlcourse.data import Progress
 from rlcourse.demos.sources import DemoSource
 from rlcourse.envs import Envs
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.tasks import EnvSource
+from rlcourse.envs.views import view_of
 from rlcourse.errors import NonFiniteError, UsageError
 from rlcourse.runs import budget, extras, fingerprints, placement, storage, untrained
 from rlcourse.runs.evaluation import Evaluation, evaluate
@@ -29,8 +31,10 @@ from rlcourse.runs.identity import Origin
 from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
 from rlcourse.runs.lesson import Lesson
 from rlcourse.runs.lock import FolderLocks
+from rlcourse.runs.opening import open_task
 from rlcourse.runs.state import restore, snapshot
 from rlcourse.runs.tensorboard import Board
+from rlcourse.workers import WorkerConfig
 
 SEED = Setting(low=0, high=2**32 - 1, kind=int)
 COUNT = Setting(low=1, high=10**10 - 1, kind=int)
@@ -72,7 +76,8 @@ class Run:
         self._isolation = Isolation(derive_seed(self.seed, Purpose.TRAINING, done))
         with self._isolation.active():
             seed = derive_seed(self.seed, Purpose.ENVIRONMENTS, done)
-            self._envs = envs = Envs(env, config.copies_in_run(), seed, stagger=True)
+            spaces = saved.spaces if saved else None
+            self._envs = envs = open_task(env, config.copies_in_run(), seed, spaces)
             self.placement = placement.choose(config, envs.observation_space)
             self._refuse_if_too_large(config)
             self.agent = lesson.Agent(envs.observation_space, envs.action_space, config)
@@ -150,6 +155,8 @@ class Run:
         on_drive = self.folder and root_on_drive(self.folder)
         pause = _ON_A_DRIVE if on_drive else _SECONDS_BETWEEN_SAVES
         untrained.warn(self.agent)
+        with acting(self.agent):  # so that `collect` knows of layers added since the last time
+            pass
         try:
             while self.step < (goal or self.config.total_steps) and (progress := self._advance()):
                 if self.folder and time.monotonic() - self._saved_at > pause:
@@ -167,9 +174,11 @@ class Run:
         began = time.perf_counter()
         try:
             with self._isolation.active(), devices.default(self.device):
-                if self._envs_in_doubt:
+                if self._envs.released:
+                    self._reopen()
+                elif self._envs_in_doubt:
                     self._envs.reset()
-                    self._envs_in_doubt = False
+                self._envs_in_doubt = False
                 if self._updates is None:
                     self._updates = self._lesson.train(self.agent, self._envs, self.config)
                 progress = next(self._updates, None)
@@ -188,6 +197,12 @@ class Run:
             if "loss" in name and not math.isfinite(value):
                 raise NonFiniteError(f"The {name} is {value} at step {self.step:,}.")
         return progress
+
+    def _reopen(self) -> None:
+        if not isinstance(self.config, WorkerConfig):  # whose workers play their own copies
+            self._end_updates()
+            done = self.history.metrics.rows
+            self._envs.reopen(derive_seed(self.seed, Purpose.ENVIRONMENTS, done))
 
     def configure(self, /, **settings: Any) -> None:
         """Change settings from the next update on, keeping the agent and its episodes."""
@@ -223,7 +238,7 @@ class Run:
         row = torch.from_numpy(self._observations.encode(observation))
         if not row.isfinite().all():
             raise NonFiniteError("The observation holds a NaN or an infinity.")
-        with devices.default(self.device):
+        with devices.default(self.device), acting(self.agent):
             policy = self.agent.policy(row[None].to(self.device))
             action = policy.mode() if greedy else policy.sample()
         return self._actions.unbatch(self._actions.decode(action.cpu().numpy()))[0]
@@ -239,7 +254,16 @@ class Run:
         """Play Gymnasium's own task. Episode i starts from `env.reset(seed=seed + i)`."""
         episodes, seed = COUNT.parse("episodes", episodes), SEED.parse("seed", seed)
         max_steps = None if max_steps is None else COUNT.parse("max_steps", max_steps)
-        return evaluate(self.agent, self.env, episodes, seed, greedy, max_steps)
+        return evaluate(
+            self.agent,
+            self.env,
+            episodes,
+            seed,
+            greedy,
+            max_steps,
+            view=view_of(self._envs.observation_space),
+            singly=self.config.num_envs == 1,
+        )
 
     def save(self, folder: str | PathLike[str] | None = None) -> None:
         """Write the run to its folder, or to a new one, which becomes its folder."""
@@ -289,7 +313,7 @@ class Run:
             seed=self.seed,
             settings=vars(self.config),
             changes=self.changes,
-            spaces=self._spaces(),
+            spaces=self._spaces() | {"view": view_of(self._envs.observation_space)},
             agent=snapshot(self.agent),
             history=self.history,
             stamp=stamp,
