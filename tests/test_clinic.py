@@ -41,7 +41,7 @@ def test_an_agent_for_discrete_actions_alone_skips_the_continuous_probe(fails, m
 
     def train(agent, envs, config):
         assert envs.action_space.n == 2
-        return a2c.train(agent, envs, config)
+        yield from a2c.train(agent, envs, config)
 
     only(monkeypatch, "action bounds")
     report = rlcourse.probe((a2c.Config, Agent, train))

@@ -19,7 +19,8 @@ from tests.tasks import Counter, Sabotaged, demos_for, same_state, small, task_f
 
 
 def start(lesson="a2c", env=None, **settings):
-    return rlcourse.start(lesson, env or task_for(lesson), **small(lesson) | settings)
+    name = lesson if isinstance(lesson, str) else lesson[0].lesson
+    return rlcourse.start(lesson, env or task_for(name), **small(name) | settings)
 
 
 def finish(run):
