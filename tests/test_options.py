@@ -1,6 +1,7 @@
 """Every setting does something, and does what its help says."""
 
 import copy
+from dataclasses import dataclass
 from functools import cache
 
 import pytest
@@ -19,7 +20,7 @@ BASE = {
     "a2c": {"rollout_steps": 8, "normalize_rewards": False, "target_critic": True},
     "ppo": {"rollout_steps": 16, "minibatch_size": 16, "clip": 0.01},
     "sil": {"rollout_steps": 8},
-    "sac": {"priority_exponent": 0.6},
+    "sac": {"priority_exponent": 0.6, "learning_rate": 0.02},
     "discrete_sac": {"priority_exponent": 0.6, "gumbel": True, "learning_rate": 0.05},
     "bc": {"demo_episodes": 2},
     "sqil": {"demo_episodes": 2, "cloning_steps": 3, "margin": 0.2, "priority_exponent": 0.6},
@@ -48,13 +49,46 @@ OTHER = {
 }
 
 
-def trained(lesson, env=None, **settings):
-    config = find_lesson(lesson).Config(**small(lesson) | BASE.get(lesson, {}) | settings)
+def started(lesson, env=None, code=None, **settings):
+    config = find_lesson(code or lesson).Config(**small(lesson) | BASE.get(lesson, {}) | settings)
     settings = {k: v for k, v in vars(config).items() if k not in config.idle_settings()}
-    return rlcourse.train(lesson, env or task_for(lesson), progress=False, **settings)
+    return rlcourse.start(code or lesson, env or task_for(lesson), **settings)
 
 
-untouched = cache(trained)  # for tests that only read the run
+def trained(lesson, env=None, **settings):
+    return rlcourse.resume(started(lesson, env, **settings), progress=False)
+
+
+def behaviour(run):
+    """What the policy does once it is trained. Other tensors count only through this."""
+    rlcourse.resume(run, progress=False)
+    torch.manual_seed(0)
+    envs = Envs(run.env, 16)
+    return run.agent.policy(envs.observations).log_prob(envs.random_actions())
+
+
+@cache
+def usual_behaviour(lesson, code):
+    return behaviour(started(lesson, code=code))
+
+
+def has_an_effect(lesson, name, value, code=None):
+    """New weights change every later random draw, used or not. So they must themselves matter."""
+    changes = [{}, {name: value}]
+    runs = [started(lesson, code=code, **change) for change in changes]
+    smaller, larger = sorted((0, 1), key=lambda index: len(weights(runs[index].agent)))
+    known = {key: weight.shape for key, weight in runs[smaller].agent.named_parameters()}
+    shaken, anything_new = started(lesson, code=code, **changes[larger]), False
+    for key, weight in shaken.agent.named_parameters():
+        new = torch.ones_like(weight)
+        if key in known:
+            new[tuple(map(slice, known[key]))] = 0
+        weight.data += 0.1 * new
+        anything_new |= bool(new.any())
+    found = [usual_behaviour(lesson, code), behaviour(runs[1])]
+    return not found[0].equal(found[1]) and not (
+        anything_new and behaviour(shaken).equal(found[larger])
+    )
 
 
 def own_settings(lesson):
@@ -76,8 +110,7 @@ def own_settings(lesson):
     ("lesson", "name"), [(x, name) for x in LESSONS for name in own_settings(x)]
 )
 def test_every_setting_changes_what_is_learned(lesson, name):
-    usual = untouched(lesson)
-    value = getattr(usual.config, name)
+    value = getattr(started(lesson).config, name)
     if name == "activation":
         other = "relu" if value == "tanh" else "tanh"
     elif name in OTHER:
@@ -86,8 +119,21 @@ def test_every_setting_changes_what_is_learned(lesson, name):
         other = (
             not value if isinstance(value, bool) else value * (2 if isinstance(value, int) else 0.5)
         )
-    before, after = weights(usual.agent), weights(trained(lesson, **{name: other}).agent)
-    assert before.shape != after.shape or not torch.equal(before, after)
+    assert has_an_effect(lesson, name, other)
+
+
+@pytest.mark.parametrize(("size", "other"), [(0, 3), (2, 4)], ids=["adds", "resizes"])
+def test_a_setting_that_only_shapes_an_unused_tensor_is_found_out(size, other):
+    @dataclass(frozen=True, kw_only=True)
+    class Config(a2c.Config):
+        spare: int = size
+
+    class Agent(a2c.Agent):
+        def __init__(self, observation_space, action_space, config):
+            super().__init__(observation_space, action_space, config)
+            self.spare = torch.nn.Linear(config.spare, 1) if config.spare else None
+
+    assert not has_an_effect("a2c", "spare", other, (Config, Agent, a2c.train))
 
 
 def fresh(lesson, env="CartPole-v1", steps=8, copies=4, **settings):

@@ -64,7 +64,8 @@ def links(path):
 
 def test_a_lesson_is_added_as_two_files(tmp_path):
     for name in ("rlcourse", "notebooks", "tools", "docs"):
-        shutil.copytree(ROOT / name, tmp_path / name)
+        unfinished = shutil.ignore_patterns("own-task-*", "*.pyc.*")  # other tests are writing
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=unfinished)
     for name in ("README.md", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
     (tmp_path / "rlcourse/course/toy.py").write_text(MODULE)

@@ -24,6 +24,7 @@ from rlcourse.runs.catalog import find_lesson
 from rlcourse.sweeps.runner import Runner
 from rlcourse.sweeps.statistics import curves
 from tools.guard import guard
+from tools.opening import opening
 from tools.pages import ROOT, publish
 from tools.scoring import scored
 from tools.sync import write_readme
@@ -62,6 +63,7 @@ def measure(lesson: str, task: str, jobs: int) -> Band:
         steps=steps.round().tolist(),
         low=returns.min(0).round(2).tolist(),
         high=returns.max(0).round(2).tolist(),
+        opening=opening(lesson, task),
     )
 
 

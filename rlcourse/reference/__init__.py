@@ -4,7 +4,7 @@ tools/benchmark.py and tools/experiments.py write the files here.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -22,6 +22,7 @@ class Band:
     steps: list[float]
     low: list[float]  # the lowest training return among the seeds, at each of `steps`
     high: list[float]
+    opening: list[float] = field(default_factory=list)  # see tools/opening.py
 
 
 @dataclass(frozen=True)

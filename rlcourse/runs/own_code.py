@@ -36,7 +36,9 @@ def _is_own(file: str) -> bool:
 
 def is_own(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return _is_own(file) if file else kind.__module__ not in sys.builtin_module_names
+    if file and kind.__module__ != "__main__":  # which in a worker is no longer the user's file
+        return _is_own(file)
+    return kind.__module__ not in sys.builtin_module_names
 
 
 def _digest(parts: Any) -> str:
