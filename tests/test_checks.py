@@ -26,10 +26,12 @@ def check(lesson, name, function):
 
 
 @pytest.mark.parametrize(("lesson", "name"), EXERCISES)
-def test_the_lessons_solution_passes(lesson, name, capsys):
+def test_the_lessons_solution_is_right_but_gets_no_tick(lesson, name, capsys):
     solution = Checker(lesson).reference(name)
     Checker(lesson)(solution)
-    assert f"✓ {name}" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert said.startswith(f"Skipped {name}") and "uses the course's version" in said
+    assert "✓" not in said
     assert list(EXERCISES[lesson, name].cases[0]) == list(inspect.signature(solution).parameters)
 
 

@@ -1,8 +1,10 @@
 """The `check` that a lesson calls."""
 
+import sys
 from collections.abc import Mapping
 from importlib import import_module
 
+from rlcourse.checks._borrowing import borrows
 from rlcourse.checks.exercise import CheckFailed, Exercise, Function
 from rlcourse.course._discovery import SPECS
 from rlcourse.errors import unknown
@@ -16,6 +18,15 @@ def exercises_of(lesson: str) -> Mapping[str, Exercise]:
     return SPECS[lesson].exercises
 
 
+def is_borrowed(lesson: str, name: str, attempt: Function) -> bool:
+    """Whether a right answer is the course's own, or only calls it."""
+    try:
+        reference = Checker(lesson).reference(name)
+    except (ModuleNotFoundError, AttributeError):  # a new exercise, which is not exported yet
+        return False
+    return attempt is reference or borrows(exercises_of(lesson)[name], attempt, reference)
+
+
 class Checker:
     """Checks the exercises of one lesson, which it knows by their function names."""
 
@@ -25,12 +36,23 @@ class Checker:
     def __call__(self, attempt: Function) -> None:
         """Raise CheckFailed, naming the mistake, unless `attempt` is right."""
         name = getattr(attempt, "__name__", repr(attempt))
+        if name not in self._exercises:  # a lambda or a wrapper, under an exercise's name
+            theirs = sys._getframe(1).f_globals
+            name = next((key for key in self._exercises if theirs.get(key) is attempt), name)
         exercise = self._exercise(name)
         if problem := exercise.judge(attempt):
             raise CheckFailed(
                 f"{name}: {problem}\n\nEdit the function, run its cell, then run this check again. "
-                f'To go on without it, run:\n    {name} = check.reference("{name}")'
+                "To skip it, and train with the course's version, run:\n"
+                f'    {name} = check.reference("{name}")'
             )
+        if is_borrowed(self._lesson, name, attempt):
+            print(
+                f"Skipped {name}: this is the course's answer, and not yours. What trains from "
+                "here on uses the course's version.\nTo check your own, remove what fetches the "
+                "course's, run your function's cell, then run this check again."
+            )
+            return
         compared = "values and gradients" if exercise.differentiate else "values"
         count = len(exercise.cases)
         cases = {1: "the test case", 2: "both cases"}.get(count, f"all {count} cases")
