@@ -100,9 +100,11 @@ def verdicts(lesson, cells):
     from rlcourse.classroom import grading, marking, slicing
 
     statements, _ = slicing.parse(cells)
-    plan = {name: slicing.needed(statements, name) for name in grading.exercises_in(lesson, cells)}
+    names = grading.exercises_in(lesson, cells)
+    plan = {name: slicing.attempts(statements, name) for name in names}
     assert "rlcourse.train(" not in str(plan)
+    found = {name: [marking.problem_with(lesson, name, c) for c in plan[name]] for name in plan}
     return {
-        name: marking.problem_with(lesson, name, code) if code else "It is missing."
-        for name, code in plan.items()
+        name: None if None in problems else ["It is missing.", *problems][-1]
+        for name, problems in found.items()
     }

@@ -1,12 +1,18 @@
 import csv
+import json
+import os
+import re
 import shutil
+import subprocess
+import sys
+import zipfile
 
 import nbformat
 import psutil
 import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
-from rlcourse.classroom import grading
+from rlcourse.classroom import grading, slicing
 from rlcourse.commands.cli import main
 from rlcourse.course import NOTEBOOKS, SPECS
 from rlcourse.course._checker import exercises_of
@@ -67,6 +73,134 @@ def test_editing_checks_or_borrowing_the_answer_gains_nothing(cheat):
     assert all(problems("ppo", [*without_checks, cheat]).values())
 
 
+CHECK = "check(approximate_kl)"
+SKIP = 'approximate_kl = check.reference("approximate_kl")'
+WRONG = "def approximate_kl(ratios):\n    return ratios.mean()"
+BLANK = "def approximate_kl(ratios):\n    raise NotImplementedError"
+ONE, NOT_ONE = "def one():\n    return 1", "def one():\n    return 2"
+HELPED, TABLED = KL.replace("- 1", "- one()"), KL.replace("- 1", "- table[0]")
+START = "from rlcourse.course import Checker\ncheck = Checker('ppo')"
+FILE, USE = "%%writefile aid.py\n", "from aid import one"
+RELOAD = "import aid, importlib\nimportlib.reload(aid)"
+NOTEBOOKS_AND_TICKS = [
+    ([ONE, HELPED, CHECK, NOT_ONE], True),
+    ([NOT_ONE, HELPED, CHECK, ONE], False),
+    ([NOT_ONE, HELPED, ONE, CHECK], True),
+    ([HELPED, CHECK, ONE], False),
+    ([ONE, HELPED, "del one", CHECK], False),
+    ([ONE, HELPED, CHECK, "from math import pi as one"], True),
+    ([KL.replace("- 1", "- max(0, 1)"), CHECK, "from numpy import *"], True),
+    (["from math import *", KL.replace("ratios.log()", "log(ratios)"), CHECK], False),
+    ([KL, CHECK, WRONG], True),
+    ([KL, CHECK, WRONG, CHECK], True),
+    ([WRONG, CHECK, KL], False),
+    ([WRONG, CHECK, KL, CHECK], True),
+    ([KL, WRONG, CHECK], False),
+    ([f"{KL}\n{CHECK}\n{WRONG}"], True),
+    ([KL, "for f in [approximate_kl]:\n    check(f)", WRONG], True),
+    ([KL, CHECK, SKIP, CHECK], True),
+    ([BLANK, f"{SKIP}\n{CHECK}"], False),
+    ([BLANK, f"{SKIP}\n{CHECK}", KL, CHECK], True),
+    (["def approximate_kl(r):\n    return check.reference('approximate_kl')(r)", CHECK], False),
+    ([WRONG, "approximate_kl = lambda r: (r - 1 - r.log()).mean()", CHECK], True),
+    (
+        [
+            "k = 1",
+            HELPED.replace("(ratios):", "(ratios, k=k):").replace("one()", "k"),
+            "k = 2",
+            CHECK,
+        ],
+        True,
+    ),
+    (["k = 2", "def one():\n    return k", HELPED, "k -= 1", CHECK, "k = 5"], True),
+    (
+        ["k = 2", "def mend():\n    global k\n    k = 1", "mend()", KL.replace("1", "k"), CHECK],
+        True,
+    ),
+    (["table = []", "def fill(t):\n    t.append(1)", "fill(table)", TABLED, CHECK], True),
+    (["table = [2, 1]", TABLED, "table.sort()", CHECK, "table.clear()"], True),
+    (["%time table = [1]", TABLED, CHECK], True),
+    ([FILE + ONE, USE, HELPED, CHECK, FILE + NOT_ONE], True),
+    ([FILE + NOT_ONE, USE, HELPED, CHECK, FILE + ONE], False),
+    ([FILE + NOT_ONE, "%%writefile -a aid.py\n" + ONE, USE, HELPED, CHECK], True),
+    ([FILE + "one = None", RELOAD, FILE + ONE, RELOAD, USE, HELPED, CHECK], True),
+    ([FILE + ONE, "%run aid.py", HELPED, CHECK], True),
+    ([FILE + KL, "from aid import approximate_kl", CHECK], True),
+]
+TOP_TO_BOTTOM = """
+import json, sys
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+
+shell, ticks, sys.dont_write_bytecode = InteractiveShell.instance(), [], True
+for cells in json.load(sys.stdin):
+    shell.reset()
+    sys.modules.pop("aid", None)
+    with capture_output() as said:
+        for cell in cells:
+            shell.run_cell(cell)
+    ticks.append("\\u2713 approximate_kl" in said.stdout)
+print(ticks)
+"""
+
+
+def test_those_are_the_ticks_that_a_learner_sees(tmp_path):
+    given = json.dumps([[START, *cells] for cells, _ in NOTEBOOKS_AND_TICKS]).encode()
+    variables = os.environ | {"IPYTHONDIR": str(tmp_path), "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-X", "utf8", "-c", TOP_TO_BOTTOM]
+    said = subprocess.check_output(command, input=given, cwd=tmp_path, env=variables)
+    assert said.decode().strip() == str([tick for _, tick in NOTEBOOKS_AND_TICKS])
+
+
+@pytest.mark.parametrize(("cells", "tick"), NOTEBOOKS_AND_TICKS)
+def test_the_grade_is_what_the_learners_check_said(cells, tick):
+    assert (verdicts("ppo", [START, *cells])["approximate_kl"] is None) == tick
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [KL, f"{SKIP}\n{CHECK}", WRONG],
+        [f"{KL}\n{SKIP}", CHECK],
+        [BLANK, f"{SKIP}\n{CHECK}", KL],
+        [KL, "from rlcourse.lessons.ppo import approximate_kl", CHECK],
+    ],
+)
+def test_a_right_answer_counts_with_the_skip_line_standing(cells):
+    assert problems("ppo", [START, *cells]) == {"approximate_kl": None}
+
+
+@pytest.mark.parametrize("lesson", NOTEBOOKS)
+def test_skipping_costs_only_the_exercises_that_were_skipped(lesson):
+    solved = grading.code_cells(ROOT / "notebooks" / SPECS[lesson].notebook)
+    blank = grading.code_cells(ROOT / "notebooks/exercises" / SPECS[lesson].notebook)
+    blank = [re.sub(r"# (\w+ = check.reference)", r"\1", cell) for cell in blank]
+    for name in exercises_of(lesson):
+        cells = [a if f"def {name}(" in a else b for a, b in zip(solved, blank, strict=True)]
+        assert [key for key, text in verdicts(lesson, cells).items() if not text] == [name]
+
+
+def test_training_that_only_shares_a_name_is_not_run():
+    cells = ["for k in (1, 2):\n    train(k)", "check.learned(train())", "k = 1"]
+    statements, _ = slicing.parse([START, *cells, KL.replace("1", "check and k"), CHECK])
+    assert "train" not in str(slicing.attempts(statements, "approximate_kl"))
+
+
+def test_a_file_is_written_only_in_the_graders_folder(tmp_path):
+    cells = [f"%%writefile {tmp_path}/aid.py\n{ONE}", USE, HELPED, CHECK]
+    assert problems("ppo", cells) == {"approximate_kl": None}
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("lesson", ["a2c", "sac"])
+def test_a_name_that_two_lessons_share_does_not_decide(lesson):
+    vague = "def critic_loss(a, b): pass"
+    assert grading.lesson_of([f"check = Checker('{lesson}')", vague]) == lesson
+    arguments = ", ".join(exercises_of(lesson)["critic_loss"].cases[0])
+    assert grading.lesson_of([f"def critic_loss({arguments}): pass"]) == lesson
+    assert grading.lesson_of([vague]) is None
+
+
 def submit(path, *cells):
     nbformat.write(new_notebook(cells=[new_code_cell(cell) for cell in cells]), path)
 
@@ -98,6 +232,22 @@ def test_a_bad_notebook_costs_only_its_own_row(tmp_path, capsys):
     assert all(cause in row["mistakes"] for cause, row in zip(causes, rows, strict=True))
     assert "approximate_kl: Its cell has a SyntaxError" in rows[5]["mistakes"]
     assert not psutil.pid_exists(int(pid.read_text()))
+
+
+def test_too_much_memory_costs_one_exercise_and_no_letter_breaks_a_narrow_encoding(tmp_path):
+    """ASCII stands in for Windows' cp1252. The hoard ends by itself, should the limit fail."""
+    hoard = "def clipped_loss(r, a, c):\n    kept = b'x' * 400_000_000\n    time.sleep(30)"
+    ticking = KL.replace("return", "print('✓')\n    return")
+    submit(notebook := tmp_path / "notebook", "import time", hoard, ticking)
+    with zipfile.ZipFile(tmp_path / "class.zip", "w") as archive:
+        archive.write(notebook, "Łukasz/ppo.ipynb")
+    narrow = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-m", "rlcourse", "grade", "class.zip", "--memory", "0.2"]
+    said = subprocess.check_output(command, cwd=tmp_path, env=os.environ | narrow).decode()
+    (row,) = csv.DictReader(said.split("\n\n")[-1].splitlines())
+    assert "ukasz" in row["notebook"]
+    assert row["exercises_passed"] == "approximate_kl"
+    assert "clipped_loss: It went over the memory limit of 0.2 GB." in row["mistakes"]
 
 
 def test_a_file_name_stays_text_and_the_csv_replaces_nothing(tmp_path, monkeypatch, capsys):

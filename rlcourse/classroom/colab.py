@@ -142,4 +142,4 @@ def _current_branch(root: Path | None) -> str:
     if root is None or not shutil.which("git"):
         return ""
     command = ["git", "-C", str(root), "branch", "--show-current"]
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
+    return subprocess.run(command, capture_output=True, encoding="utf-8").stdout.strip()

@@ -1,29 +1,21 @@
 """Grading submitted notebooks. This runs the students' code, and is no sandbox."""
 
 import json
-import queue
 import re
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import KernelManager
 
 from rlcourse._util.files import as_csv
 from rlcourse._util.tables import as_table, printable
 from rlcourse.classroom import slicing
+from rlcourse.classroom._inbox import UNREADABLE, clutter, code_cells, files_in
+from rlcourse.classroom._kernel import kernel
 from rlcourse.course import NOTEBOOKS
 from rlcourse.course._checker import exercises_of
 from rlcourse.errors import UsageError
-
-_SECONDS_TO_START = 300  # the kernel and its imports, which are not the student's time
 
 
 @dataclass
@@ -44,32 +36,29 @@ class Grade:
 
 
 def submissions(places: Sequence[str]) -> list[Path]:
-    """The files named, and the notebooks in and below the folders named."""
-    found = []
-    for place in map(Path, places):
-        if not place.exists():
-            raise UsageError(f"There is no file or folder {place}.")
-        inside = sorted(place.rglob("*.[iI][pP][yY][nN][bB]")) if place.is_dir() else [place]
-        inside = [path for path in inside if not path.name.startswith("._")]  # macOS's metadata
-        found += [path for path in inside if ".ipynb_checkpoints" not in path.parts]
-    if not found:
+    """The files named, and the .ipynb files in and below the folders named."""
+    named = set(map(Path, places))
+    found = [p for p in files_in(places) if p in named or p.suffix.lower() == ".ipynb"]
+    if not (found := [path for path in found if not clutter(path)]):
         raise UsageError(f"There is no .ipynb file in {', '.join(places)}.")
     return list(dict.fromkeys(found))
 
 
-def grade(file: Path, seconds: float, lesson: str | None = None) -> Grade:
-    """`seconds` limits the whole notebook. Exercises passed before a hang count."""
+def grade(file: Path, seconds: float, lesson: str | None = None, gigabytes: float = 2) -> Grade:
+    """`seconds` and `gigabytes` limit the whole notebook. Exercises passed before a hang count."""
     try:
         cells = code_cells(file)
-    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+    except UNREADABLE as error:
         return Grade(file, error=f"Not a readable notebook ({type(error).__name__}: {error}).")
-    statements, broken = slicing.parse(cells)
-    lesson = lesson or lesson_of(cells)
-    if lesson is None:
+    lessons = [lesson] if lesson else _likeliest(cells)
+    if not lessons:
         return Grade(file, error="It has none of the course's exercises.")
-    result = Grade(file, lesson)
-    plan = {name: slicing.needed(statements, name) for name in exercises_in(lesson, cells)}
-    marked = _mark(lesson, {name: code for name, code in plan.items() if code}, seconds)
+    if len(lessons) > 1:
+        return Grade(file, error=f"It could be {' or '.join(lessons)}. Say which with --lesson.")
+    result = Grade(file, lessons[0])
+    statements, broken = slicing.parse(cells)
+    plan = {name: slicing.attempts(statements, name) for name in exercises_in(result.lesson, cells)}
+    marked = _mark(result.lesson, plan, seconds, gigabytes)
     for name in plan:
         errors = [error for source, error in broken if name in _functions(source)]
         problem = marked.get(name, "It is missing.")
@@ -77,11 +66,6 @@ def grade(file: Path, seconds: float, lesson: str | None = None) -> Grade:
             problem = f"Its cell has a {errors[-1]}"
         result.problems[name] = problem and _short(problem)
     return result
-
-
-def code_cells(file: Path) -> list[str]:
-    cells = json.loads(file.read_bytes())["cells"]  # as bytes, so a byte-order mark is understood
-    return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
 
 
 def _functions(source: str) -> list[str]:
@@ -100,10 +84,27 @@ def exercises_in(lesson: str, cells: list[str]) -> list[str]:
 
 
 def lesson_of(cells: list[str]) -> str | None:
-    """By its exercises, since files get renamed and metadata gets lost."""
-    names = {name for source in cells for name in _functions(source)}
-    counts = {lesson: len(names & {*exercises_in(lesson, cells)}) for lesson in NOTEBOOKS}
-    return max(counts, key=counts.__getitem__) if any(counts.values()) else None
+    """By its code, since files get renamed and metadata gets lost. None if that does not tell."""
+    lessons = _likeliest(cells)
+    return lessons[0] if len(lessons) == 1 else None
+
+
+def _likeliest(cells: list[str]) -> list[str]:
+    """By the `Checker` that it makes, then by its exercises' names, then by their arguments."""
+    code = re.sub(r"#.*", "", "\n".join(cells))
+    declared = re.findall(r"""\bChecker\(\s*(?:lesson\s*=\s*)?["'](\w+)""", code)
+    names = {*_functions(code), *re.findall(r"\bcheck\(\s*(\w+)", code)}
+    signatures = dict(re.findall(r"^def (\w+)\(([^)]{,500})", code, re.MULTILINE))
+    fits = {}
+    for lesson in NOTEBOOKS:
+        if shared := names & {*exercises_in(lesson, cells)}:
+            arguments = [
+                argument in re.findall(r"\w+", signatures.get(name, ""))
+                for name in shared
+                for argument in exercises_of(lesson)[name].cases[0]
+            ]
+            fits[lesson] = (lesson in declared, len(shared), sum(arguments) / len(arguments))
+    return [lesson for lesson, fit in fits.items() if fit == max(fits.values())]
 
 
 def _short(problem: str) -> str:
@@ -111,21 +112,29 @@ def _short(problem: str) -> str:
     return " / ".join(" ".join(line.split()) for line in lines if line.strip())[:300]
 
 
-def _mark(lesson: str, plan: dict[str, list[str]], seconds: float) -> dict[str, str | None]:
-    """After a crash, the remaining exercises get a new kernel and the time that is left."""
-    marked: dict[str, str | None] = dict.fromkeys(plan, "Not reached within the time limit.")
-    waiting = list(plan)
+def _mark(
+    lesson: str, plan: dict[str, list[list[str]]], seconds: float, gigabytes: float
+) -> dict[str, str | None]:
+    """One right attempt is enough. After a crash, the rest get a new kernel and the time left."""
+    # Every exercise's first attempt comes first, so that a later one which hangs costs the least.
+    waiting = [(turn, name) for name in plan for turn in range(len(plan[name]))]
+    waiting.sort(key=lambda entry: entry[0])
+    marked: dict[str, str | None] = {
+        name: "Not reached within the time limit." for _, name in waiting
+    }
     while waiting and seconds > 0:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home, _kernel(home) as run:
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home,
+            kernel(home, gigabytes) as run,
+        ):
             fate = None
             while waiting and seconds > 0 and not fate:
-                name, out, began = (
-                    waiting.pop(0),
-                    Path(home, f"{len(waiting)}.json"),
-                    time.monotonic(),
-                )
-                fate = run(f"mark({lesson!r}, {name!r}, {plan[name]!r}, {str(out)!r})", seconds)
+                turn, name = waiting.pop(0)
+                out, began = Path(home, f"{len(waiting)}.json"), time.monotonic()
+                call = f"mark({lesson!r}, {name!r}, {plan[name][turn]!r}, {str(out)!r})"
+                fate = run(call, seconds)
                 marked[name] = fate or _verdict(out)
+                waiting = [entry for entry in waiting if marked[entry[1]] is not None]
                 seconds -= time.monotonic() - began
     return marked
 
@@ -136,40 +145,6 @@ def _verdict(path: Path) -> str | None:
     except (OSError, ValueError):
         return "It kept the check from running."
     return None if verdict is None else str(verdict)
-
-
-@contextmanager
-def _kernel(folder: str) -> Iterator[Callable[[str, float], str | None]]:
-    """A function that runs code in a fresh kernel of this very Python, and says what stopped it."""
-    native = KernelSpecManager(kernel_dirs=[])
-    manager = KernelManager(kernel_name="python3", kernel_spec_manager=native)
-    if sys.platform == "linux":  # so that it opens no port
-        manager.transport, manager.ip = "ipc", str(Path(folder, "kernel"))
-    quiet: Any = subprocess.DEVNULL
-    manager.start_kernel(cwd=folder, stdin=quiet, stdout=quiet, stderr=quiet)
-    client = manager.client()
-    client.start_channels(iopub=False, stdin=False, hb=False)
-
-    def run(code: str, seconds: float) -> str | None:
-        client.execute(code, silent=True, allow_stdin=False)
-        deadline = time.monotonic() + seconds
-        while manager.is_alive():
-            try:
-                reply = client.get_shell_msg(timeout=0.1)["content"]
-                return None if reply["status"] == "ok" else f"{reply['ename']}: {reply['evalue']}"
-            except queue.Empty:
-                if time.monotonic() > deadline:
-                    return "It was still running at the time limit."
-        return "It crashed the kernel."
-
-    try:
-        prelude = f"import sys; sys.path[:0] = {[place for place in sys.path if place]!r}\n"
-        if fate := run(prelude + "from rlcourse.classroom.marking import mark", _SECONDS_TO_START):
-            raise UsageError(f"The kernel for grading does not start. {fate}")
-        yield run
-    finally:
-        client.stop_channels()
-        manager.shutdown_kernel(now=True)
 
 
 def table(grades: Sequence[Grade]) -> str:

@@ -4,25 +4,25 @@ import json
 import linecache
 import os
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+import tempfile
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
-from types import CodeType, FrameType
 from typing import Any
 
 import torch
 
-from rlcourse import shapes
-from rlcourse.checks.exercise import Exercise, Function
-from rlcourse.course import Checker
-from rlcourse.course._checker import exercises_of
-
-_PACKAGE = str(Path(shapes.__file__).parent)
+from rlcourse.course._checker import exercises_of, is_borrowed
 
 
 def mark(lesson: str, name: str, statements: list[str], out: str) -> None:
     """Write to `out` what is wrong with the exercise, as JSON: null if nothing is."""
     torch.set_num_threads(1)
-    with Path(os.devnull).open("w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+    with (
+        Path(os.devnull).open("w", encoding="utf-8", errors="replace") as nowhere,
+        redirect_stdout(nowhere),
+        redirect_stderr(nowhere),
+    ):
         try:
             problem = problem_with(lesson, name, statements)
         except BaseException as error:
@@ -31,43 +31,39 @@ def mark(lesson: str, name: str, statements: list[str], out: str) -> None:
 
 
 def problem_with(lesson: str, name: str, statements: list[str]) -> str | None:
-    exercise, reference = exercises_of(lesson)[name], Checker(lesson).reference(name)
+    exercise = exercises_of(lesson)[name]
     namespace: dict[str, Any] = {"__name__": "__main__"}
     failures = []
-    for index, source in enumerate(statements):
-        file = f"<{name} {index}>"
-        linecache.cache[file] = (len(source), None, source.splitlines(True), file)  # for messages
+    with _empty_folder():
+        for index, source in enumerate(statements):
+            file = f"<{name} {index}>"
+            linecache.cache[file] = (len(source), None, source.splitlines(True), file)  # to quote
+            try:
+                exec(compile(source, file, "exec"), namespace)
+            except Exception as error:  # a notebook goes on after a cell that fails
+                failures.append(f"{type(error).__name__}: {error}")
+        if not callable(attempt := namespace.get(name)):
+            return f"Its cell raised {failures[-1]}" if failures else "It is not a function."
+        if problem := exercise.judge(attempt):
+            return problem
+        return "It calls the course's own answer." if is_borrowed(lesson, name, attempt) else None
+
+
+@contextmanager
+def _empty_folder() -> Iterator[None]:
+    """To write files in and import them from. The next attempt finds none of them."""
+    path, modules, no_bytecode = list(sys.path), set(sys.modules), sys.dont_write_bytecode
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as made, chdir(made):
+        folder = Path.cwd()
+        sys.path.insert(0, str(folder))
+        sys.dont_write_bytecode = True  # or a file rewritten within a second would look unchanged
         try:
-            exec(compile(source, file, "exec"), namespace)
-        except Exception as error:  # a notebook goes on after a cell that fails
-            failures.append(f"{type(error).__name__}: {error}")
-    if not callable(attempt := namespace.get(name)):
-        return f"Its cell raised {failures[-1]}" if failures else "It is not a function."
-    if problem := exercise.judge(attempt):
-        return problem
-    answers = _package_code(exercise, exercise.solution) - _package_code(exercise, reference)
-    answers.add(reference.__code__)
-    if answers & _package_code(exercise, attempt):
-        return "It calls the course's own answer."
-    return None
-
-
-def _package_code(exercise: Exercise, function: Function) -> set[CodeType]:
-    """The package's functions that run, apart from those that check shapes and make the calls."""
-    seen: set[CodeType] = set()
-
-    def note(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call":
-            seen.add(frame.f_code)
-
-    sys.setprofile(note)
-    try:
-        exercise.results(function)
-    finally:
-        sys.setprofile(None)
-    return {
-        code
-        for code in seen
-        if code.co_filename.startswith(_PACKAGE)
-        and not code.co_filename.endswith(("shapes.py", "exercise.py"))
-    }
+            yield
+        finally:
+            written = {file.stem for file in folder.rglob("*")}
+            for name in set(sys.modules) - modules:
+                if name.partition(".")[0] in written:
+                    del sys.modules[name]
+            for added in set(sys.path) - set(path):
+                sys.path_importer_cache.pop(added, None)
+            sys.path[:], sys.dont_write_bytecode = path, no_bytecode

@@ -1,97 +1,123 @@
-"""The part of a notebook that its exercises need. Training cells are not in it, nor are checks."""
+"""The part of a notebook that its exercises need. Training cells are not in it, nor are checks.
+
+A moment is a number of statements: the notebook as it stands once that many have run.
+"""
 
 import ast
 import builtins
-import re
-import symtable
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from IPython.core.inputtransformer2 import TransformerManager
+from rlcourse.classroom._statements import DEFINITIONS, IMPORTS, Statement, parse
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_IMPORTS = (ast.Import, ast.ImportFrom)
-_FILLERS = ("append", "extend", "insert", "add", "update")
-_WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|capture|prun)\b.*")  # the rest runs as usual
+__all__ = ["Statement", "attempts", "needed", "parse"]
 
 
-@dataclass(frozen=True)
-class Statement:
-    """One top-level statement."""
+def attempts(statements: Sequence[Statement], exercise: str) -> list[list[str]]:
+    """The code behind each `check(exercise)`, when the notebook is run from top to bottom.
 
-    cell: int
-    node: ast.stmt
-    binds: frozenset[str]
-    changes: frozenset[str]  # as `table[0] = 1` and `table.append(1)` change `table`
-    uses: frozenset[str]
-
-
-def parse(cells: Sequence[str]) -> tuple[list[Statement], list[tuple[str, str]]]:
-    """The statements, and the text and error of each cell that is not Python."""
-    statements, broken = [], []
-    for index, source in enumerate(cells):
-        try:
-            tree = ast.parse(TransformerManager().transform_cell(_WRAPPING_MAGIC.sub("", source)))
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            broken.append((source, f"{type(error).__name__}: {getattr(error, 'msg', error)}"))
-            continue
-        for node in tree.body:
-            try:
-                statements.append(_statement(index, node))
-            except SyntaxError as error:
-                broken.append((ast.unparse(node), f"SyntaxError: {error.msg}"))
-    return statements, broken
-
-
-def _statement(cell: int, node: ast.stmt) -> Statement:
-    table = symtable.symtable(ast.unparse(node), "<cell>", "exec")
-    binds = {s.get_name() for s in table.get_symbols() if s.is_assigned() or s.is_imported()}
-    changes = {
-        part.value.id
-        for part in ([] if isinstance(node, _DEFINITIONS) else ast.walk(node))
-        if isinstance(part, ast.Attribute | ast.Subscript)
-        and isinstance(part.value, ast.Name)
-        and (isinstance(part.ctx, ast.Store) or getattr(part, "attr", "") in _FILLERS)
-    }
-    return Statement(cell, node, frozenset(binds), frozenset(changes), frozenset(_globals(table)))
-
-
-def _globals(table: symtable.SymbolTable) -> Iterator[str]:
-    for symbol in table.get_symbols():
-        if symbol.is_referenced() and symbol.is_global():
-            yield symbol.get_name()
-    for inner in table.get_children():
-        yield from _globals(inner)
+    The exercise's skip line is left out. If no check sees a function of the learner's, each of
+    their definitions is an attempt.
+    """
+    own: list[Statement] = []
+    checks, definitions = [], []
+    in_place = judged = False
+    for s in statements:
+        if exercise in s.binds:
+            in_place = not _skips(s, exercise)
+            if not in_place:
+                continue
+            definitions.append(len(own) + 1)
+        own.append(s)
+        if definitions and _checks(s, exercise):
+            checks.append(len(own))
+            judged |= in_place
+    moments = checks if judged else checks + [_ready(own, exercise, at) for at in definitions]
+    found = dict.fromkeys(tuple(_slice(own, exercise, moment)[0]) for moment in moments)
+    return [[ast.unparse(own[index].node) for index in indices] for indices in found]
 
 
 def needed(statements: Sequence[Statement], exercise: str) -> list[str]:
-    """The code that makes `exercise`, in the notebook's order.
-
-    Its last `def` counts, so that going on with the reference does not hide the attempt. From the
-    cells after that, an assignment is taken only for a new name: later cells reuse short ones.
-    """
-    own = [s for s in statements if exercise in s.binds]
-    if not own:
-        return []
-    last = ([s for s in own if isinstance(s.node, _DEFINITIONS)] or own)[-1]
-    usable, known = [], set(dir(builtins))
-    for s in statements:
-        fresh = isinstance(s.node, ast.Assign | ast.AnnAssign) and s.binds - known
-        wanted = s.cell <= last.cell or isinstance(s.node, _DEFINITIONS + _IMPORTS) or fresh
-        if wanted and (s is last or exercise not in s.binds):
-            usable.append(s)
-            known |= s.binds
-    modules = {name for s in statements if isinstance(s.node, _IMPORTS) for name in s.binds}
-    names, chosen = {exercise}, []
-    while more := [
-        s
-        for s in usable
-        if s not in chosen and ((s.binds | (s.changes - modules)) & names or _is_star(s.node))
-    ]:
-        chosen += more
-        names |= {name for s in more for name in s.uses}
-    return [ast.unparse(s.node) for s in usable if s in chosen]
+    """The code of the last attempt."""
+    return [[], *attempts(statements, exercise)][-1]
 
 
-def _is_star(node: ast.stmt) -> bool:
-    return isinstance(node, ast.ImportFrom) and node.names[0].name == "*"
+def _calls(s: Statement) -> Iterator[ast.Call]:
+    if not isinstance(s.node, DEFINITIONS):
+        yield from (part for part in ast.walk(s.node) if isinstance(part, ast.Call))
+
+
+def _checks(s: Statement, exercise: str) -> bool:
+    for call in _calls(s):
+        if getattr(call.func, "id", "") == "check":
+            given = {getattr(one, "id", "") for one in call.args}
+            if exercise in given or (given & s.binds and exercise in s.uses):  # as in a loop
+                return True
+    return False
+
+
+def _skips(s: Statement, exercise: str) -> bool:
+    if isinstance(s.node, ast.ImportFrom):
+        return (s.node.module or "").partition(".")[0] == "rlcourse"
+    return any(
+        getattr(call.func, "attr", "") == "reference" and repr(exercise) in ast.unparse(call)
+        for call in _calls(s)
+    )
+
+
+def _ready(statements: Sequence[Statement], exercise: str, moment: int) -> int:
+    """The end of a definition's cell, or the first later moment at which it has its helpers."""
+    cell = statements[moment - 1].cell
+    for index, s in enumerate(statements[moment:], moment):
+        if s.cell != cell or exercise in s.binds:
+            break
+        moment = index + 1
+    while missing := _slice(statements, exercise, moment)[1]:
+        later = list(enumerate(statements[moment:], moment + 1))
+        helpful = [after for after, s in later if s.binds & missing]
+        if not (helpful := helpful or [after for after, s in later if s.ambient]):
+            break
+        moment = helpful[0]
+    return moment
+
+
+def _slice(statements: Sequence[Statement], name: str, moment: int) -> tuple[list[int], set[str]]:
+    """The statements that give `name` its behaviour at `moment`, and the names that none binds."""
+    modules = {name for s in statements if isinstance(s.node, IMPORTS) for name in s.binds}
+    chosen = {index for index, s in enumerate(statements[:moment]) if s.ambient}
+    # A name, when it is read, and when the functions that it holds are called.
+    waiting = {(name, moment, moment)}
+    waiting |= {(used, index, index) for index in chosen for used in statements[index].uses}
+    done, missing = set(), set()
+    while waiting:
+        done.add(demand := waiting.pop())
+        name, read, called = demand
+        sources = list(_sources(statements, name, read, name in modules))
+        if not sources and read == moment and not hasattr(builtins, name):
+            missing.add(name)
+        chosen.update(sources)
+        for index in sources:
+            s = statements[index]
+            only_later = s.late - _read_at_once(s.node)
+            more = {(used, called, called) for used in s.late}
+            more |= {(used, index, at) for used in s.uses - only_later for at in (index, called)}
+            waiting |= more - done
+    return sorted(chosen), missing
+
+
+def _read_at_once(node: ast.stmt) -> set[str]:
+    """Every name in a statement, apart from those in the body of a plain `def`."""
+    parts: list[ast.AST | None] = [node]
+    if isinstance(node, ast.FunctionDef) and not node.decorator_list:
+        parts = [node.args, node.returns]
+    every = (inner for part in parts if part for inner in ast.walk(part))
+    return {part.id for part in every if isinstance(part, ast.Name)}
+
+
+def _sources(statements: Sequence[Statement], name: str, read: int, module: bool) -> Iterator[int]:
+    """Going back from `read`, what sets or changes `name`, as far as what surely replaces it."""
+    for index in reversed(range(read)):
+        s = statements[index]
+        if name in s.binds or (name in s.changes and not module):
+            yield index
+            if name in s.binds and isinstance(s.node, (*DEFINITIONS, ast.Assign)):
+                return

@@ -2,19 +2,31 @@
 
 import argparse
 import os
+import re
 import shlex
+import signal
 import subprocess
 import sys
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
 
+from rlcourse._util.tables import printable
 from rlcourse.commands import Report
 from rlcourse.config import Setting
 from rlcourse.errors import UsageError, unknown
 
 NO_SANDBOX = "This runs the students' code with your rights. It is no sandbox."
 _LESSONS_FOLDER = "rlcourse-lessons"
+
+
+def _quoted(folder: Path) -> str:
+    """For the user's shell. Windows' cmd knows only double quotes."""
+    if sys.platform != "win32":
+        return shlex.quote(str(folder))
+    return f'"{folder}"' if re.search(r"[^\w.:/\\-]", str(folder)) else str(folder)
 
 
 def init_command(options: argparse.Namespace) -> Report:
@@ -26,7 +38,7 @@ def init_command(options: argparse.Namespace) -> Report:
     lines = [f"Wrote {len(written)} notebooks to {folder}."]
     if kept:
         lines.append(f"Left {len(kept)} as they were. For fresh copies, choose another folder.")
-    usual = f"Open them with: rlcourse lab {shlex.quote(str(folder))}"
+    usual = f"Open them with: rlcourse lab {_quoted(folder)}"
     upload = "Upload one to Colab, and choose Runtime > Run all."
     upload += " Those that were left work there only if --colab wrote them." * bool(kept)
     return {"text": "\n".join(lines + (notes or [upload if options.colab else usual]))}
@@ -34,21 +46,36 @@ def init_command(options: argparse.Namespace) -> Report:
 
 def grade_command(options: argparse.Namespace) -> Report:
     from rlcourse.classroom import grading
+    from rlcourse.classroom._inbox import Inbox
     from rlcourse.course import NOTEBOOKS
 
     seconds = Setting(low=1, high=1e6, kind=float).parse("--timeout", options.timeout)
+    gigabytes = Setting(low=0.1, high=1e4, kind=float).parse(
+        "--memory", vars(options).get("memory", 2)
+    )
     if options.lesson is not None and options.lesson not in NOTEBOOKS:
         raise unknown("lesson", options.lesson, NOTEBOOKS)
-    files, out = grading.submissions(options.places), options.csv and Path(options.csv)
+    out = options.csv and Path(options.csv)
     if out and (out.exists() or not out.parent.is_dir()):
         raise UsageError(f"--csv must name a new file in a folder that exists, and not {out}.")
-    print(NO_SANDBOX, file=sys.stderr)
-    grades, status = [grading.Grade(file, error="Not graded: interrupted.") for file in files], 0
-    try:
-        for index, file in enumerate(tqdm(files, unit=" notebooks", disable=None)):
-            grades[index] = grading.grade(file, seconds, options.lesson)
-    except KeyboardInterrupt:
-        status = 130
+    with tempfile.TemporaryDirectory() as scratch:
+        inbox, status = Inbox(options.places, Path(scratch)), 0
+        skipped = [f"Skipped {printable(line)}." for line in inbox.skipped]
+        if not inbox.found:
+            nothing = f"There is no notebook in {', '.join(options.places)}."
+            raise UsageError("\n".join([nothing, *skipped]))
+        print(NO_SANDBOX, file=sys.stderr)
+        grades = [
+            grading.Grade(one.name, error=one.error or "Not graded: interrupted.")
+            for one in inbox.found
+        ]
+        try:
+            for index, one in enumerate(tqdm(inbox.found, unit=" notebooks", disable=None)):
+                if not one.error:
+                    grade = grading.grade(one.file, seconds, options.lesson, gigabytes)
+                    grades[index] = replace(grade, file=one.name)
+        except KeyboardInterrupt:
+            status = 130
     ending = grading.spreadsheet(grades).rstrip("\n")
     if out:
         try:
@@ -57,13 +84,14 @@ def grade_command(options: argparse.Namespace) -> Report:
         except OSError as error:
             print(f"rlcourse: Cannot write {out}: {error.strerror}.", file=sys.stderr)
             status = 2
-    return {"text": f"{grading.table(grades)}\n\n{ending}", "status": status}
+    parts = [grading.table(grades), "\n".join(skipped), ending]
+    return {"text": "\n\n".join(filter(None, parts)), "status": status}
 
 
 def lab_command(options: argparse.Namespace) -> Report:
     folder = Path(options.folder or ("notebooks" if Path("notebooks").is_dir() else "."))
     if not folder.is_dir():
-        raise UsageError(f"{folder} is not a folder. To make it: rlcourse init {folder}")
+        raise UsageError(f"{folder} is not a folder. To make it: rlcourse init {_quoted(folder)}")
     if options.folder is None and not any(folder.glob("*.ipynb")):  # installed, and no lessons yet
         folder = Path(_LESSONS_FOLDER)
         given = argparse.Namespace(folder=folder, exercises=False, colab=False, repo=None)
@@ -73,6 +101,7 @@ def lab_command(options: argparse.Namespace) -> Report:
     if (folder / "00_reinforce.ipynb").exists():
         command.append("--LabApp.default_url=/lab/tree/00_reinforce.ipynb")
     command += options.passed_on
-    if os.name == "posix":  # become JupyterLab: it gets the signals, and PyTorch's memory is freed
+    if sys.platform != "win32":  # become JupyterLab: it gets the signals, and our memory is freed
         os.execv(sys.executable, command)
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for JupyterLab to answer
     raise SystemExit(subprocess.call(command))

@@ -1,6 +1,7 @@
 """The rlcourse command: its arguments, its output and its exit status."""
 
 import argparse
+import io
 import json
 import sys
 import warnings
@@ -58,9 +59,10 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("--repo", metavar="URL", help="for Colab, installing from this git address")
 
     grade = command("grade", f"Check submitted notebooks. {classroom.NO_SANDBOX}")
-    grade.add_argument("places", nargs="+", metavar="FILES_OR_DIR")
+    grade.add_argument("places", nargs="+", metavar="FILES_OR_DIR", help="zips too")
     grade.add_argument("--csv", metavar="FILE", help="write the CSV to a new file, not the screen")
     grade.add_argument("--timeout", default=60, metavar="SECONDS", help="per notebook (60)")
+    grade.add_argument("--memory", default=2, metavar="GB", help="per notebook (2)")
     grade.add_argument("--lesson", metavar="LESSON", help="default: told by its exercises")
 
     train = command("train", "Train a lesson's agent, then score it.")
@@ -120,6 +122,8 @@ def _warning_line(message: Warning | str, *_: object, **__: object) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exit status: 0, 1 for a run or worker that failed, 2 for bad input, 130 if interrupted."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot encode every letter
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = list(sys.argv[1:] if arguments is None else arguments)
     split = words.index("--") if words[:1] == ["lab"] and "--" in words else len(words)
     options = _parser().parse_args(words[:split], argparse.Namespace(passed_on=words[split + 1 :]))
