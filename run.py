@@ -9,6 +9,7 @@ Needs only Python 3.11 or later. The first run downloads the versions in constra
 
 import hashlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -18,6 +19,13 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = ENVIRONMENT / "installed-from.txt"
+UNFINISHED = "unfinished"  # the stamp of an environment that we made, until it is installed
+LONGEST_ROOT = 67  # characters: PyTorch's file names take the rest of Windows' 259
+NEEDS = (
+    "PyTorch is made for 64-bit Linux, Windows on x86-64, and Macs with Apple silicon. On those, "
+    "run this with Python 3.11 to 3.14. On an Intel Mac or any other machine, use Colab: see "
+    "docs/platforms.md."
+)
 
 
 def wanted_stamp() -> str:
@@ -27,16 +35,47 @@ def wanted_stamp() -> str:
 
 
 def set_up() -> None:
-    if PYTHON.exists() and STAMP.exists() and STAMP.read_text() == wanted_stamp():
+    stamp = STAMP.read_text(encoding="utf-8") if STAMP.exists() else ""
+    if PYTHON.exists() and stamp == wanted_stamp():
         return
     print("Installing the course into .venv. This takes a few minutes, once.", flush=True)
-    usable = PYTHON.exists() and any(PYTHON.parent.glob("pip*"))
-    if not usable and subprocess.call([sys.executable, "-m", "venv", str(ENVIRONMENT)]):
-        sys.exit("Could not create .venv. On Debian or Ubuntu: sudo apt install python3-venv")
-    install = ["install", "--constraint", "constraints.txt", "--editable", ".[render,test]"]
-    if subprocess.call([str(PYTHON), "-m", "pip", *install], cwd=ROOT):
-        sys.exit("Installing failed: pip says why above. Run the same command to try again.")
-    STAMP.write_text(wanted_stamp())
+    # After a failure we start afresh, since this may be another Python.
+    afresh = stamp == UNFINISHED and Path(sys.prefix).resolve() != ENVIRONMENT.resolve()
+    ours = afresh or not ENVIRONMENT.exists()
+    if ours or not (PYTHON.exists() and any(PYTHON.parent.glob("pip*"))):
+        venv = [sys.executable, "-m", "venv", *["--clear"] * afresh, str(ENVIRONMENT)]
+        failed = subprocess.call(venv)
+        if ours and ENVIRONMENT.is_dir():
+            STAMP.write_text(UNFINISHED, encoding="utf-8")
+        if failed:
+            sys.exit("Could not create .venv. On Debian or Ubuntu: sudo apt install python3-venv")
+    if problem := install():
+        if sys.platform == "win32" and len(str(ROOT)) > LONGEST_ROOT:
+            problem += (
+                "\nThis folder's path may be too long for PyTorch's file names. Move it to one of "
+                f"at most {LONGEST_ROOT} characters, or turn on long paths in Windows."
+            )
+        if not ours:
+            problem += "\nTo start afresh, or with another Python, delete .venv first."
+        sys.exit(problem)
+    STAMP.write_text(wanted_stamp(), encoding="utf-8")
+
+
+def install() -> str:
+    """What went wrong, if anything. The ranges serve only where the tested PyTorch is not made."""
+    pip, course = [str(PYTHON), "-m", "pip"], ["--editable", ".[render,test]"]
+    if not subprocess.call([*pip, "install", "--constraint", "constraints.txt", *course], cwd=ROOT):
+        return ""
+    failed = "Installing failed: pip says why above."
+    listing = subprocess.run([*pip, "index", "versions", "torch"], capture_output=True).stdout
+    offered = re.findall(rb"\d+\.\d+\.\d+", b"".join(re.findall(rb"versions:.*", listing)))
+    tested = re.findall(rb"(?m)^torch==([\d.]+)", (ROOT / "constraints.txt").read_bytes())[0]
+    if tested in offered:
+        return f"{failed} Run the same command to try again."
+    if not offered:
+        return f"{failed} If the network works, there is no PyTorch for this Python.\n{NEEDS}"
+    print("The tested PyTorch is not made for this Python. Trying untested versions.", flush=True)
+    return f"{failed}\n{NEEDS}" if subprocess.call([*pip, "install", *course], cwd=ROOT) else ""
 
 
 def hand_over(arguments: "list[str]") -> None:
@@ -45,7 +84,7 @@ def hand_over(arguments: "list[str]") -> None:
     os.environ["PATH"] = f"{PYTHON.parent}{os.pathsep}{os.environ.get('PATH', '')}"
     os.environ["JUPYTER_PREFER_ENV_PATH"] = "1"  # our kernel, even if the user has a "python3"
     command = [str(PYTHON), *arguments]
-    if os.name == "posix":
+    if sys.platform != "win32":
         os.execv(command[0], command)
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the child to answer
     sys.exit(subprocess.call(command))

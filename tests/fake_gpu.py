@@ -107,12 +107,14 @@ class _FakeTensors(TorchFunctionMode):
 
 
 @contextmanager
-def fake_gpu():
+def fake_gpu(capability=(7, 5), built_for="sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"):
     mode, generator = _FakeTensors(), torch.Generator
     with (
         mock.patch.multiple(
             torch.cuda,
             is_available=lambda: True,
+            get_arch_list=built_for.split,
+            get_device_capability=lambda device=None: capability,
             get_rng_state=lambda device="cuda": mode.generator.get_state(),
             set_rng_state=lambda state, device="cuda": mode.generator.set_state(state),
         ),

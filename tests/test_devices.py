@@ -216,6 +216,30 @@ def test_auto_says_which_and_why(lesson, env, settings, where, why, capsys):
     assert why in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("capability", "built_for", "usable"),
+    [
+        ((6, 1), "sm_75 sm_80 compute_80", False),
+        ((7, 0), "sm_75 sm_80", False),
+        ((12, 0), "sm_75 sm_90a", False),
+        ((12, 0), "sm_75 sm_90 compute_90", True),
+        ((8, 9), "sm_75 sm_86 sm_120", True),
+        ((9, 0), "gfx90a gfx1100", True),
+    ],
+)
+def test_a_card_is_used_only_if_pytorch_was_built_for_it(
+    capability, built_for, usable, monkeypatch
+):
+    monkeypatch.setattr(torch.mps, "is_available", lambda: False)
+    with fake_gpu(capability, built_for):
+        run = rlcourse.start("ppo", hidden_size=256)
+        assert run.device.type == ("cuda" if usable else "cpu")
+        if not usable:
+            assert "not built for your NVIDIA GPU" in str(run.placement)
+            with pytest.raises(UsageError, match=r"not built for .* set device=auto"):
+                rlcourse.start("ppo", device="cuda")
+
+
 def test_a3c_refuses_a_gpu():
     with fake_gpu(), pytest.raises(UsageError, match="a3c is CPU-only"):
         rlcourse.start("a3c", device="cuda")

@@ -25,19 +25,20 @@ ISOLATED += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 def test_on_loopback(tmp_path):
     """Both scenarios at once, since the local one ends by waiting a minute for Ray to give up."""
+    cannot = pytest.fail if os.environ.get("GITHUB_ACTIONS") else pytest.skip
     if not find_spec("ray"):
-        pytest.skip("Ray is not installed")
+        cannot("Ray is not installed")
     try:
         subprocess.run([*ISOLATED, "true"], check=True, capture_output=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        pytest.skip(f"no network namespace can be made: {getattr(error, 'stderr', error)}")
+        cannot(f"no network namespace can be made: {getattr(error, 'stderr', error)}")
     with ThreadPoolExecutor() as pool:
         list(pool.map(run_isolated, ["local", "cluster"], [tmp_path] * 2))
 
 
 def run_isolated(scenario, folder):
     with tempfile.TemporaryDirectory() as home:  # short, since Ray puts sockets in it
-        Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+        Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n", encoding="utf-8")
         environment = {name: value for name, value in os.environ.items() if "RAY_" not in name}
         environment |= {"HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
         environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"

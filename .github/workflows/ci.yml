@@ -14,6 +14,9 @@ jobs:
   checks:
     runs-on: ubuntu-latest
     timeout-minutes: 60
+    env:
+      # PyTorch without CUDA. The checks make two environments, and with it they may fill the disk.
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
     strategy:
       fail-fast: false
       matrix:
@@ -25,4 +28,6 @@ jobs:
           python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: constraints.txt
+      - name: Allow the network namespace that the Ray test runs in
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run

@@ -5,6 +5,7 @@ Lessons never name a device. A run makes its own the default while it trains or 
 arrays into tensors with `torch.as_tensor`, which honours that default.
 """
 
+import re
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -15,9 +16,22 @@ CPU = torch.device("cpu")
 
 
 def find(name: str) -> torch.device | None:
-    """The device called cpu, cuda or mps, if this machine has it."""
+    """The device called cpu, cuda or mps, if this machine has it and PyTorch can use it."""
     present = name == "cpu" or torch.get_device_module(name).is_available()
+    present = present and not (name == "cuda" and unsupported_card())
     return torch.empty(0, device=name).device if present else None  # cuda:0, as its tensors say
+
+
+def unsupported_card() -> str | None:
+    """What is wrong, if PyTorch calls an NVIDIA card available but has no code for it."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    if not (built and torch.cuda.is_available()):
+        return None
+    card = torch.cuda.get_device_capability()
+    for kind, major, minor in built:  # sm runs within its generation, and compute on any later one
+        if (int(major), int(minor)) <= card and (kind == "compute" or int(major) == card[0]):
+            return None
+    return f"this PyTorch was not built for your NVIDIA GPU (capability {card[0]}.{card[1]})"
 
 
 def default(device: torch.device) -> AbstractContextManager[Any]:

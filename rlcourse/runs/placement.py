@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from gymnasium import Space
 
-from rlcourse._util.devices import CPU, find
+from rlcourse._util.devices import CPU, find, unsupported_card
 from rlcourse.config import BaseConfig
 from rlcourse.envs.spaces import ObservationCodec
 from rlcourse.errors import UsageError
@@ -41,12 +41,15 @@ def choose(config: BaseConfig, observation_space: Space) -> Choice:
         return Choice(CPU, "networks this small would gain nothing from a GPU")
     if device := find("cuda") or find("mps"):
         return Choice(device, f"it pays for {work}")
-    return Choice(CPU, f"a GPU should pay for {work}, but PyTorch finds none")
+    lack = unsupported_card() or "PyTorch finds none"
+    return Choice(CPU, f"a GPU should pay for {work}, but {lack}")
 
 
 def _absence(name: str) -> str:
     if name == "mps":
         cause = "PyTorch finds no Apple GPU."
+    elif unsupported := unsupported_card():
+        cause = f"{unsupported}."
     else:
         built = torch.backends.cuda.is_built()
         cause = "PyTorch finds no NVIDIA GPU." if built else "this PyTorch was built without CUDA."
