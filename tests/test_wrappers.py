@@ -186,6 +186,17 @@ class Centred(gymnasium.ObservationWrapper):
         return observation - self.mean
 
 
+class InStep(gymnasium.Wrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.running_mean = 0.0
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        self.running_mean += 0.01 * (reward - self.running_mean)
+        return observation, reward - self.running_mean, *rest
+
+
 class Largest:
     size = 1.0
 
@@ -218,6 +229,7 @@ def frozen(env):
 @pytest.mark.parametrize(
     ("wrap", "cause"),
     [
+        (InStep, "InStep.*normalize_rewards"),
         (Subclass, "Subclass.*normalize_observations"),
         (lambda env: w.TimeLimit(Centred(env), 3), "Centred.*normalize_observations"),
         (lambda env: w.TransformReward(env, Largest()), "TransformReward.*normalize_rewards"),

@@ -1,5 +1,6 @@
 """Finding out whether a wrapper keeps running statistics, without playing its task."""
 
+import re
 import warnings
 from copy import deepcopy
 from typing import Any
@@ -11,6 +12,8 @@ from gymnasium import spaces, wrappers
 from rlcourse.envs.wrappers import layers
 
 _HOLD_A_FUNCTION = (wrappers.TransformObservation, wrappers.TransformReward)
+_PLAIN_STEPS = (gymnasium.ObservationWrapper.step, gymnasium.RewardWrapper.step)
+_STATISTIC = re.compile("mean|avg|average|var|std|rms|norm|stat(s|istic)|scale|min|max|^_?mu$")
 
 
 class _Script(gymnasium.Env):
@@ -36,8 +39,7 @@ def running_statistics(layer: gymnasium.Wrapper) -> str | None:
         return "observations" if layer.update_running_mean else None
     if isinstance(layer, wrappers.NormalizeReward):
         return "rewards" if layer.update_running_mean else None
-    known = type(layer).__module__.startswith(("gymnasium.wrappers.", "rlcourse.envs."))
-    if (known and type(layer) not in _HOLD_A_FUNCTION) or hasattr(layer, "__del__"):
+    if not _worth_a_trial(layer):
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -49,6 +51,16 @@ def running_statistics(layer: gymnasium.Wrapper) -> str | None:
             return "rewards" if _after(layer, seen=1, paid=5.0)[1] != usual[1] else None
     except Exception:  # it cannot be copied, or it needs the real task
         return None
+
+
+def _worth_a_trial(layer: gymnasium.Wrapper) -> bool:
+    """A `step` of its own may act on the world, so it is run only if its names suggest a need."""
+    kind = type(layer)
+    if kind.__module__.startswith(("gymnasium.wrappers.", "rlcourse.envs.")):
+        return kind in _HOLD_A_FUNCTION
+    names = " ".join([kind.__name__, *vars(layer)]).lower().split()
+    suspect = kind.step in _PLAIN_STEPS or any(map(_STATISTIC.search, names))
+    return suspect and not hasattr(layer, "__del__")
 
 
 def _after(layer: gymnasium.Wrapper, seen: int, paid: float) -> tuple[bytes, bytes]:
