@@ -1,5 +1,7 @@
 """Tiny tasks whose right answers are known, and helpers that several test files use."""
 
+import shutil
+
 import gymnasium
 import numpy as np
 import torch
@@ -11,6 +13,7 @@ from rlcourse.runs.catalog import find_lesson
 from rlcourse.runs.state import snapshot
 
 SMALL = {"total_steps": 600, "num_envs": 4, "hidden_size": 8}
+UNFINISHED = shutil.ignore_patterns("own-task-*", "*.pyc.*")  # what other tests may be writing
 IMITATORS = [name for name in LESSONS if issubclass(find_lesson(name).Config, DemoConfig)]
 
 

@@ -133,6 +133,15 @@ def test_an_agent_that_has_not_learned_fails():
         Checker("ppo").learned(rlcourse.start("ppo", "CartPole-v1"), at_least=200)
 
 
+def test_bad_luck_is_told_from_a_bug_by_other_seeds(capsys):
+    unlucky = rlcourse.start("ppo", "CartPole-v1")  # as if its seed had learned nothing
+    Checker("ppo").learned(unlucky, at_least=0, usually=400)
+    assert "bad luck" in capsys.readouterr().out.splitlines()[-1]
+    broken = rlcourse.train("ppo", "CartPole-v1", policy_weight=0, total_steps=2000, progress=False)
+    with pytest.raises(CheckFailed, match="None of 4 seeds reaches 400"):
+        Checker("ppo").learned(broken, at_least=0, usually=400)
+
+
 def test_a_known_mistake_is_named_even_if_a_detach_is_missing_too():
     with pytest.raises(CheckFailed, match="old over new"):
         check("ppo", "probability_ratios", lambda new, old: (old - new).exp())

@@ -13,7 +13,7 @@ import pytest
 
 from rlcourse.commands.cli import main
 from rlcourse.course import LESSONS, NOTEBOOKS, SPECS
-from tests.tasks import small
+from tests.tasks import UNFINISHED, small
 from tools.browser import jupyterlab
 from tools.sync import ROOT
 
@@ -92,7 +92,7 @@ def fork(tmp_path_factory):
         pytest.skip("git is not installed")
     folder = tmp_path_factory.mktemp("fork")
     for name in ("rlcourse", "notebooks"):
-        shutil.copytree(ROOT / name, folder / name)
+        shutil.copytree(ROOT / name, folder / name, ignore=UNFINISHED)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     author = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=0"]

@@ -16,7 +16,7 @@ from rlcourse._aliases import MOVED
 from rlcourse.course import LESSONS, SPECS
 from rlcourse.runs.catalog import find_lesson, is_lesson
 from tests import released
-from tests.tasks import verdicts
+from tests.tasks import UNFINISHED, verdicts
 from tools.pages import ROOT
 
 MODULE = """
@@ -64,8 +64,7 @@ def links(path):
 
 def test_a_lesson_is_added_as_two_files(tmp_path):
     for name in ("rlcourse", "notebooks", "tools", "docs"):
-        unfinished = shutil.ignore_patterns("own-task-*", "*.pyc.*")  # other tests are writing
-        shutil.copytree(ROOT / name, tmp_path / name, ignore=unfinished)
+        shutil.copytree(ROOT / name, tmp_path / name, ignore=UNFINISHED)
     for name in ("README.md", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
     (tmp_path / "rlcourse/course/toy.py").write_text(MODULE)

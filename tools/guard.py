@@ -26,6 +26,6 @@ def guard(lesson: str) -> Path:
             found["log_probs"] = policy.log_prob(actions)
         expected = {"step": run.step, "updates": run.history.metrics.rows}
         lists = {name: values.tolist() for name, values in found.items()}
-        (folder / "expected.json").write_text(json.dumps(expected | lists) + "\n")
+        (folder / "expected.json").write_text(json.dumps(expected | lists) + "\n", encoding="utf-8")
         (folder / ".lock").unlink()
     return folder

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import closing
 from importlib import import_module
 
 from rlcourse.checks._borrowing import borrows
@@ -9,7 +10,10 @@ from rlcourse.checks.exercise import CheckFailed, Exercise, Function
 from rlcourse.course._discovery import SPECS
 from rlcourse.errors import unknown
 from rlcourse.reference import reference_band
+from rlcourse.runs.api import finished
 from rlcourse.runs.run import Run
+
+_OTHER_SEEDS = 3
 
 
 def exercises_of(lesson: str) -> Mapping[str, Exercise]:
@@ -63,8 +67,11 @@ class Checker:
         self._exercise(name)
         return getattr(import_module(f"rlcourse.lessons.{self._lesson}"), name)
 
-    def learned(self, run: Run, *, at_least: float) -> None:
-        """Score a run on starts that it has not seen, and raise CheckFailed if it is too low."""
+    def learned(self, run: Run, *, at_least: float, usually: float | None = None) -> None:
+        """Score a run on starts that it has not seen, and raise CheckFailed if it is too low.
+
+        No sound seed misses `at_least`. An unlucky one may miss `usually`, so others get a try.
+        """
         score = run.evaluate()
         print(f"Greedy policy on {run.task}: {score}.")
         if band := reference_band(self._lesson, run.task):
@@ -78,8 +85,26 @@ class Checker:
                 else "Do the checks above pass? If so, try another seed, and read the diagnostics."
             )
             raise CheckFailed(f"The agent scores {score.mean:.1f}, short of {at_least}. {cause}")
+        if usually is not None and score.mean < usually:
+            _try_other_seeds(run, usually)
 
     def _exercise(self, name: str) -> Exercise:
         if name not in self._exercises:
             raise unknown(f"{self._lesson} exercise", name, self._exercises)
         return self._exercises[name]
+
+
+def _try_other_seeds(run: Run, usually: float) -> None:
+    print(f"That is short of the usual {usually}. Bad luck, or a bug? Other seeds will tell.")
+    config = run.config.changed(**run.first_settings)
+    for seed in range(run.seed + 1, run.seed + 1 + _OTHER_SEEDS):
+        again = Run(run.origin.lesson, run.env, seed % 2**32, config, demos=run.demos)
+        with closing(finished(again)):
+            print(f"Seed {again.seed}: {(score := again.evaluate())}.")
+        if score.mean >= usually:
+            print("So it was bad luck.")
+            return
+    raise CheckFailed(
+        f"None of {_OTHER_SEEDS + 1} seeds reaches {usually}, so look for a bug. Do the checks "
+        "above pass? Have you changed a setting? If neither explains it, read the diagnostics."
+    )
