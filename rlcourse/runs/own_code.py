@@ -22,6 +22,7 @@ Marks = dict[str, Any]  # by name: a digest, or numbers, which may differ by rou
 _PACKAGE = Path(__file__).resolve().parent.parent
 # Python compiles `a.b()` in two ways, depending on whether the same cell or file imports `a`.
 _LAYOUT = ("NOP", "EXTENDED_ARG", "NOT_TAKEN", "PUSH_NULL")
+_ABOUT_A_CLASS = ("__doc__", "__firstlineno__", "__qualname__")
 _DEEPEST = 4
 _BY_DATACLASS = {"__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__"}
 
@@ -47,7 +48,7 @@ def _digest(parts: Any) -> str:
 
 @cache
 def _read(code: CodeType) -> tuple[str, frozenset[str], frozenset[str]]:
-    """Its digest, the globals and `.attributes` that it reads, and the outer ones that it assigns to."""
+    """Its digest, the globals and `.attributes` that it reads, and the outer names that it sets."""
     steps: list[Any] = []
     local: dict[str, int] = {}
     reads: set[str] = set()
@@ -71,6 +72,9 @@ def _read(code: CodeType) -> tuple[str, frozenset[str], frozenset[str]]:
             reads.add(value if one.opname in ("LOAD_GLOBAL", "LOAD_NAME") else f".{value}")
         if one.opname in ("STORE_GLOBAL", "STORE_DEREF"):
             writes.add(one.argval)
+        if one.opname == "STORE_NAME" and value in _ABOUT_A_CLASS:
+            steps.pop()
+            continue
         steps.append((one.opname.replace("LOAD_METHOD", "LOAD_ATTR"), value))
     return _digest(steps), frozenset(reads), frozenset(writes)
 
