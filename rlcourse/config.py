@@ -30,6 +30,8 @@ class Setting:
     choices: tuple[str, ...] = ()
     fixed: bool = False
     kind: type = object
+    needs: str = ""
+    fixed_by: str = ""
 
     def parse(self, name: str, value: Any) -> Any:
         """The value in the field's own type, from Python or as typed on a command line."""
@@ -89,14 +91,20 @@ def setting(
     log: bool = False,
     choices: tuple[str, ...] = (),
     fixed: bool = False,
+    needs: str = "",
+    fixed_by: str = "",
 ) -> T:
     """Declare a field of a Config.
 
     Values outside `low` to `high` are refused. `slider` narrows the dashboard's range to the
     useful part, and `log` makes it logarithmic. A `fixed` setting shapes the agent or the
     environments, so it cannot change during a run.
+
+    The dashboard shows a setting only while it has what it `needs`: conditions with commas between
+    them, such as "gumbel" (on, or not 0), "backend=ray", "backend!=inline", "continuous_actions" or
+    "discrete_actions". While `fixed_by` holds, only the value at the start of a run matters.
     """
-    described = Setting(help, low, high, slider, log, choices, fixed)
+    described = Setting(help, low, high, slider, log, choices, fixed, object, needs, fixed_by)
     return field(default=default, metadata={"setting": described})
 
 
@@ -110,6 +118,7 @@ class BaseConfig:
     counts: ClassVar[str] = "environment steps"  # what `agent.step` and `total_steps` count
     cpu_only: ClassVar[str] = ""  # why the lesson cannot use a GPU, if it cannot
     with_own_demos: ClassVar[Mapping[str, Any]] = {}  # overrides a preset when `demos` is given
+    inherited_needs: ClassVar[Mapping[str, str]] = {}  # more `needs`, for a parent's settings
 
     total_steps: int = setting(
         200_000, "Environment steps to train for", 1, 10**10 - 1, slider=(1e4, 1e7), log=True
@@ -125,7 +134,10 @@ class BaseConfig:
         "tanh", "The hidden layers' nonlinearity", choices=("tanh", "relu"), fixed=True
     )
     normalize_observations: bool = setting(
-        True, "Standardise observations by their running mean and variance", fixed=True
+        True,
+        "Standardise observations by their running mean and variance",
+        fixed=True,
+        needs="numeric_observations",
     )
     device: str = setting(
         "auto",
@@ -148,6 +160,9 @@ class BaseConfig:
                     known = item.metadata.get("setting", described.get(item.name, Setting()))
                     kind = _KINDS.get(getattr(item.type, "__name__", str(item.type)), object)
                     described[item.name] = replace(known, kind=kind)
+        for name, more in cls.inherited_needs.items():
+            needs = f"{described[name].needs}, {more}".strip(", ")
+            described[name] = replace(described[name], needs=needs)
         return described
 
     @classmethod

@@ -5,13 +5,15 @@ import html
 import re
 import signal
 import sys
+from importlib import import_module
 
+import gymnasium
 import ipywidgets
 import pytest
 
 import rlcourse
 from rlcourse.course import LESSONS
-from rlcourse.display import dashboard
+from rlcourse.display import dashboard, replay
 from rlcourse.figures.labels import labels
 from rlcourse.lessons import a2c
 from tests.tasks import SMALL, Sabotaged, same_state
@@ -21,9 +23,25 @@ ENDLESS = SMALL | {"total_steps": 10**7}
 
 def repeat(panel):
     """Run the code that the panel shows."""
-    namespace = {"rlcourse": rlcourse}
+    namespace = {}
     exec(html.unescape(re.sub("<.*?>", "", panel.code.value)), namespace)
-    return namespace["run"]
+    assert "run" not in namespace  # the lesson's own
+    return namespace["repeated"]
+
+
+def click(panel, *names):
+    for name in names:
+        assert not panel.buttons[name].disabled, name
+        panel.buttons[name].click()
+
+
+def type_in(panel, name, text):
+    panel.controls.fields[name].typed.value = text
+
+
+def in_view(panel):
+    boxes = [box for part in panel.controls.box.children for box in part.children]
+    return {name for name, field in panel.controls.fields.items() if field.box in boxes}
 
 
 async def until_it_advances(panel):
@@ -146,12 +164,210 @@ def test_on_colab_train_blocks_and_an_interrupt_pauses(monkeypatch):
     asyncio.run(session())
 
 
-def test_the_oldest_run_makes_room():
+def test_an_eighth_run_deletes_none_and_any_can_be_drawn_replayed_and_repeated():
     panel = dashboard("a2c", **SMALL | {"total_steps": 1})
-    for seed in range(9):
+    for seed in range(8):
         panel.seed.value = seed
-        panel.buttons["Train"].click()
-    assert [run.seed for run in panel.runs] == list(range(2, 9))
+        click(panel, "Train")
+    assert [run.seed for run in panel.runs] == list(range(8))
+    assert "seed=0 <i>(not drawn)" in panel.results.value
+    panel.chosen.label = "run 1"
+    assert "seed=7 <i>(not drawn)" in panel.results.value
+    assert same_state(repeat(panel), panel.runs[0])
+    click(panel, "Replay")
+    assert bytes(panel.film.value) == replay(panel.runs[0]).gif
+
+
+def test_clear_spares_other_tasks_and_can_be_undone():
+    panel = dashboard("a2c", **SMALL)
+    click(panel, "Train")
+    panel.task.value = "Acrobot-v1"
+    click(panel, "Train")
+    both = panel.runs
+    click(panel, "Clear")
+    assert panel.runs == both[:1]
+    click(panel, "Restore")
+    assert panel.runs == both
+
+
+def test_in_a_notebook_a_new_panel_has_the_old_ones_runs_and_goes_on_with_them(monkeypatch):
+    async def session():
+        old = dashboard("a2c", lambda: gymnasium.make("CartPole-v1"), **ENDLESS)
+        click(old, "Train")
+        await until_it_advances(old)
+        new = dashboard("a2c")
+        assert (new.runs, old.state) == (old.runs, "idle")
+        new.task.label = "<lambda>"
+        assert f"(stopped at {old.runs[0].step:,})" in new.results.value
+        click(new, "Go on")
+        await until_it_advances(new)
+        click(new, "Stop")
+        assert (len(new.runs), new.error.value) == (1, "")
+        assert "# make_env is your function" in new.code.value
+
+    module = import_module("rlcourse.display.dashboard")
+    monkeypatch.setattr(module, "in_notebook", lambda: True)
+    monkeypatch.setattr(module, "_LATEST", {})
+    asyncio.run(session())
+
+
+def test_save_copies_the_chosen_run_and_overwrites_nothing(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    panel = dashboard("a2c", **SMALL)
+    click(panel, "Train")
+    panel.seed.value = 1
+    click(panel, "Train")
+    panel.chosen.label = "run 1"
+    folder = panel.folder.value
+    click(panel, "Save")
+    code = html.unescape(re.search(r"rlcourse\.load.*\)", panel.note.value)[0])
+    assert same_state(eval(code), panel.runs[0])
+    assert panel.runs[0].folder is None
+    assert panel.folder.value != folder
+    panel.chosen.label, panel.folder.value = "run 2", folder
+    click(panel, "Save")
+    assert "already" in panel.error.value
+    assert same_state(rlcourse.load(folder), panel.runs[0])
+
+
+def test_drawing_during_a_pause_is_not_charged_to_training():
+    async def session():
+        panel = dashboard("a2c", **ENDLESS)
+        click(panel, "Train", "Pause")
+        for gamma in (0.9, 0.8):
+            panel.controls.widgets["gamma"].value = gamma
+        click(panel, "Train")
+        assert panel.pacer.due()
+        click(panel, "Stop")
+
+    asyncio.run(session())
+
+
+def test_a_change_that_was_taken_back_is_repeated_too():
+    async def session():
+        panel = dashboard("a3c", backend="inline", **ENDLESS)
+        click(panel, "Train")
+        await until_it_advances(panel)
+        for gamma in (0.9, 0.8, 0.99):
+            panel.controls.widgets["gamma"].value = gamma
+        await until_it_advances(panel)
+        click(panel, "Stop")
+        assert same_state(repeat(panel), panel.runs[0])
+        assert "race" not in panel.code.value
+
+    asyncio.run(session())
+
+
+def test_the_code_says_when_worker_processes_had_a_part():
+    run = rlcourse.start("a3c", **SMALL)
+    run.configure(backend="inline")
+    assert "never the same one" in dashboard("a3c", runs=run).code.value
+
+
+def test_a_run_of_another_lesson_trained_past_its_end_is_repeated():
+    run = rlcourse.resume(rlcourse.start("a2c", **SMALL), until=900, progress=False)
+    assert same_state(repeat(dashboard("ppo", runs=run)), run)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("gamma", "0.9995", 0.9995),
+        ("gamma", "0.5", 0.5),
+        ("learning_rate", "0", 0.0),
+        ("learning_rate", "1.2345e-7", 1.2345e-7),
+        ("total_steps", "123", 123),
+    ],
+)
+def test_a_typed_value_is_used_exactly(name, text, value):
+    panel = dashboard("a2c", **SMALL)
+    type_in(panel, name, text)
+    click(panel, "Train")
+    assert getattr(panel.runs[0].config, name) == value
+    assert panel.controls.widgets[name].value == pytest.approx(value)
+    click(panel, "Reset")
+    assert panel.controls.config == rlcourse.start("a2c", **SMALL).config
+    assert panel.buttons["Reset"].disabled
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("learning_rate", "0,03", "Leave out the comma"),
+        ("gamma", "2", "from 0 to 1"),
+        ("gamma", "<b>", "&lt;b&gt;"),
+        ("batch_size", "300000", "buffer_size"),
+    ],
+)
+def test_a_refused_value_is_explained_and_taken_back(name, text, cause):
+    panel = dashboard("sac", **SMALL)
+    before = dict(panel.controls.values), panel.controls.fields[name].typed.value
+    type_in(panel, name, text)
+    click(panel, "Train")
+    assert cause in panel.error.value
+    assert (panel.controls.values, panel.controls.fields[name].typed.value) == before
+
+
+def test_a_task_that_cannot_be_made_leaves_the_panel_on_the_old_one(monkeypatch):
+    monkeypatch.setitem(a2c.Config.presets, "Missing-v0", {"gamma": 0.5})
+    panel = dashboard("a2c", **SMALL)
+    panel.task.value = "Missing-v0"
+    assert "Missing-v0" in panel.error.value
+    assert (panel.task.value, panel.controls.values["gamma"]) == ("CartPole-v1", 0.99)
+    click(panel, "Train", "Replay")
+    assert (panel.runs[0].env, panel.error.value) == ("CartPole-v1", "")
+
+
+def test_a_run_that_a_setting_broke_can_go_on_without_it():
+    async def session():
+        panel = dashboard("a3c", backend="inline", **ENDLESS)
+        click(panel, "Train")
+        await until_it_advances(panel)
+        type_in(panel, "workers", "300")
+        with pytest.raises(rlcourse.UsageError, match="too many"):
+            panel.advance(0)
+        assert "(failed at" in panel.results.value
+        click(panel, "Go on")
+        type_in(panel, "workers", "2")
+        click(panel, "Train")
+        await until_it_advances(panel)
+        click(panel, "Stop")
+        assert same_state(repeat(panel), *panel.runs)
+
+    asyncio.run(session())
+
+
+def test_a_learned_alpha_is_locked_during_a_run():
+    async def session():
+        panel = dashboard("sac", **ENDLESS)
+        alpha = panel.controls.widgets["alpha"]
+        assert (alpha.disabled, "target_entropy" in in_view(panel)) == (False, True)
+        click(panel, "Train")
+        assert alpha.disabled
+        panel.controls.widgets["learn_alpha"].value = False
+        assert (alpha.disabled, "target_entropy" in in_view(panel)) == (False, False)
+        click(panel, "Stop")
+
+    asyncio.run(session())
+
+
+def test_controls_follow_the_backend_the_base_and_the_task():
+    panel = dashboard("impala", backend="inline", lag=32)
+    three = {"lag", "queue_size", "ray_address"}
+    assert in_view(panel) & three == {"lag"}
+    panel.controls.widgets["backend"].value = "processes"
+    assert (in_view(panel) & three, panel.error.value) == ({"queue_size"}, "")
+
+    panel = dashboard("a3c", "Pendulum-v1")
+    assert "tau" not in in_view(panel)
+    panel.controls.widgets["base"].value = "sac"
+    assert "tau" in in_view(panel)
+
+    panel = dashboard("sqil", learn_alpha=True)
+    three = {"target_entropy", "target_fraction", "gumbel"}
+    assert in_view(panel) & three == {"target_entropy"}
+    panel.task.value = "Acrobot-v1"
+    assert in_view(panel) & three == {"target_fraction", "gumbel"}
 
 
 def test_the_controls_start_from_the_run_to_compare_with():

@@ -10,7 +10,6 @@ from rlcourse.data import Progress
 from rlcourse.display import explore, plot, plot_comparison, replay, style
 from rlcourse.figures.chart import Chart
 from rlcourse.figures.live import Pacer
-from rlcourse.reference import reference_band
 from rlcourse.sweeps import compare
 from rlcourse.sweeps.statistics import mean_interval
 from tests.tasks import SMALL, Counter
@@ -100,13 +99,12 @@ def test_a_live_panel_finds_the_scale_of_a_metric_that_starts_at_zero():
     assert chart._diagnostics[0]._axes.get_ylim()[1] < 0.01
 
 
-def test_the_legend_keeps_off_the_line_and_the_band():
-    chart, run = Chart(), rlcourse.start("bc")  # its band soon reaches the top
-    for step in range(100, 3001, 100):
-        run.history.record(Progress(step, {}), [(-1400.0, 200)], 0.0)
-    chart.png([run], goal=3000)
-    axes = chart._main._axes
-    box = axes.get_legend().get_window_extent().transformed(axes.transData.inverted())
-    band = reference_band("bc", "Pendulum-v1")
-    under = [low for step, low in zip(band.steps, band.low, strict=True) if box.containsx(step)]
-    assert -1400 < box.y0 < box.y1 < min(under)
+def test_the_legend_covers_nothing_and_cuts_no_label():
+    many = {"gamma": 0.9, "lam": 0.5, "entropy_weight": 0.1, "learning_rate_floor": 0.5}
+    many |= {"normalize_advantages": True, "normalize_observations": False, "max_grad_norm": 3}
+    runs = [rlcourse.start("a2c"), *(rlcourse.start("a2c", seed=s, **many) for s in range(6))]
+    bare, whole = (pixels(Chart().png(runs, legend=legend)) for legend in (False, True))
+    assert np.array_equal(whole[: len(bare)], bare)
+    ink = (whole[len(bare) :] < 255).any(axis=2)
+    assert ink.any()
+    assert not any(edge.any() for edge in (ink[0], ink[-1], ink[:, 0], ink[:, -1]))

@@ -76,20 +76,23 @@ def jupyterlab(notebooks: Path | None, scratch: Path) -> Iterator[str]:
 
 
 @contextmanager
-def open_notebook(address: str, height: int = 1100) -> Iterator[Page]:
+def open_notebook(address: str, height: int = 1100, width: int = 1400) -> Iterator[Page]:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=find_browser(), args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1400, "height": height})
+        page = browser.new_page(viewport={"width": width, "height": height})
         page.set_default_timeout(180_000)
         page.goto(address)
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext"
-            "?.session?.kernel?.status === 'idle'"
-        )
+        wait_for_kernel(page)
         yield page
         browser.close()
 
 
-def command(page: Page, name: str) -> None:
+def wait_for_kernel(page: Page) -> None:
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+    )
+
+
+def command(page: Page, name: str, **arguments: str) -> None:
     """Run one of JupyterLab's commands, without waiting for it."""
-    page.evaluate("name => { window.jupyterapp.commands.execute(name) }", name)
+    page.evaluate("call => { window.jupyterapp.commands.execute(...call) }", [name, arguments])

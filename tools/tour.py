@@ -50,6 +50,8 @@ def work_dashboard(panel: Locator) -> None:
     panel.get_by_role("button", name="Stop").click(force=True)  # the run may be over already
     panel.get_by_role("button", name="Replay").click()
     expect(panel.locator("img").nth(1)).to_be_visible()
+    panel.get_by_role("button", name="Python").click()
+    expect(panel.get_by_text("import rlcourse")).to_be_visible()
 
 
 def work_widgets(page: Page) -> None:

@@ -1,70 +1,24 @@
 """Widgets generated from a Config's fields."""
 
-import math
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ipywidgets
 
-from rlcourse.config import BaseConfig, Setting
-from rlcourse.errors import unknown
+from rlcourse.config import BaseConfig
+from rlcourse.display.field import Field, looks
+from rlcourse.display.needs import ANY_TASK, holds, unused
+from rlcourse.display.widgets import KernelLoop
+from rlcourse.errors import UsageError, unknown
 
-_TOOLTIP = (
-    "tooltip" if ipywidgets.DOMWidget.class_traits().get("tooltip") else "description_tooltip"
-)
-
-
-def looks(name: str, help: str) -> dict[str, Any]:
-    """The label, hover text and size that every control has."""
-    return {
-        "description": name,
-        _TOOLTIP: help,
-        "style": {"description_width": "165px"},
-        "layout": {"width": "430px"},
-    }
-
-
-def _rungs(low: float, high: float) -> list[int]:
-    """Round whole numbers on a log scale: powers of two for sizes, 1-2-5 for long counts."""
-    if high <= 2**16:
-        rungs = [2**power for power in range(17)]
-    else:
-        rungs = [
-            lead * 10**power // 10 for power in range(1, 11) for lead in (10, 15, 20, 30, 50, 70)
-        ]
-    return [rung for rung in (0, *rungs) if low <= rung <= high]
-
-
-def _control(name: str, setting: Setting, value: Any) -> ipywidgets.Widget:
-    common = {"value": value, **looks(name, setting.help)}
-    if setting.kind is bool:
-        return ipywidgets.Checkbox(**common)
-    if setting.choices:
-        return ipywidgets.Dropdown(options=setting.choices, **common)
-    common["continuous_update"] = False
-    if setting.kind is str:
-        return ipywidgets.Text(**common)
-    low, high = setting.slider or (setting.low, setting.high)
-    low, high = min(low, value), max(high, value)
-    if not math.isfinite(high - low):
-        return (ipywidgets.IntText if setting.kind is int else ipywidgets.FloatText)(**common)
-    if setting.kind is int and setting.log:
-        rungs = sorted({*_rungs(low, high), value})
-        return ipywidgets.SelectionSlider(options=[(f"{n:,}", n) for n in rungs], **common)
-    if setting.kind is int:
-        return ipywidgets.IntSlider(min=low, max=high, **common)
-    common["readout_format"] = ".3g"
-    if setting.log and low > 0:
-        return ipywidgets.FloatLogSlider(
-            min=math.log10(low), max=math.log10(high), step=0.05, **common
-        )
-    step = 10.0 ** math.floor(math.log10((high - low) / 50 or 1))
-    return ipywidgets.FloatSlider(min=low, max=high, step=step, **common)
+__all__ = ["Controls", "looks"]
 
 
 class Controls:
-    """A control per field: the `featured` in view, the rest folded. `values` is what they say."""
+    """A control per field that can do something: the `featured` in view, the rest folded.
+
+    `values` is what they say, and `config` what they were last told to show.
+    """
 
     def __init__(
         self, config: BaseConfig, featured: Sequence[str], on_change: Callable[[], None]
@@ -79,36 +33,52 @@ class Controls:
                 raise unknown("setting", name, self._settings)
         own = [name for name in self._settings if name not in BaseConfig.settings()]
         self._featured = list(featured) or ["total_steps", *own[:5]]
-        self._on_change = on_change
-        self._front, self._rest = (ipywidgets.Box(layout={"flex_flow": "row wrap"}) for _ in "12")
-        folded = ipywidgets.Accordion([self._rest], selected_index=None)
-        folded.set_title(0, "All other settings")
-        self.box = ipywidgets.VBox([self._front, folded])
-        self.widgets: dict[str, ipywidgets.Widget] = {}
+        self._on_change, self._kernel = on_change, KernelLoop()
+        self.facts: Mapping[str, bool] = ANY_TASK
+        self.fields = {
+            name: Field(name, setting, getattr(config, name), self._moved)
+            for name, setting in self._settings.items()
+        }
+        self._front, self.rest = (ipywidgets.Box(layout={"flex_flow": "row wrap"}) for _ in "12")
+        self.rest.layout.display = "none"
+        self.box = ipywidgets.VBox([self._front, self.rest])
         self.show(config)
+
+    @property
+    def widgets(self) -> dict[str, ipywidgets.Widget]:
+        return {name: field.widget for name, field in self.fields.items()}
 
     def show(self, config: BaseConfig) -> None:
         """Take on `config`'s values, with ranges wide enough to hold them."""
-        idle = config.idle_settings()
+        idle, hidden = config.idle_settings(), unused(config, self.facts)
+        self.config = config
         self.values = {name: value for name, value in vars(config).items() if name not in idle}
-        replaced, self.widgets = self.widgets, {}
-        for name, setting in self._settings.items():
-            self.widgets[name] = _control(name, setting, getattr(config, name))
-            self.widgets[name].observe(partial(self._moved, name), "value")
-        live = {k: w for k, w in self.widgets.items() if k not in idle}
+        for name, field in self.fields.items():
+            field.put(getattr(config, name))
+        live = {name: field.box for name, field in self.fields.items() if name not in hidden}
         self._front.children = [live[name] for name in self._featured if name in live]
-        self._rest.children = [w for name, w in live.items() if name not in self._featured]
-        for widget in replaced.values():
-            widget.close()
+        self.rest.children = [box for name, box in live.items() if name not in self._featured]
+
+    def wanted(self) -> BaseConfig:
+        """The config that the controls ask for. A setting that goes out of view cannot block it."""
+        try:
+            return self.config.changed(**self.values)
+        except UsageError:
+            gone = unused(self.config, self.facts, **self.values) - unused(self.config, self.facts)
+            defaults = {name: getattr(type(self.config), name) for name in gone}
+            return self.config.changed(**self.values | defaults)
 
     def lock(self, locked: bool) -> None:
         """Disable, or enable again, the settings that cannot change during a run."""
-        for name, widget in self.widgets.items():
-            widget.disabled = locked and self._settings[name].fixed
+        values = {**self.facts, **vars(self.config)}
+        for name, field in self.fields.items():
+            setting = self._settings[name]
+            for_now = bool(setting.fixed_by) and holds(setting.fixed_by, values, set())
+            field.widget.disabled = field.typed.disabled = locked and (setting.fixed or for_now)
 
-    def _moved(self, name: str, change: dict[str, Any]) -> None:
-        value = change["new"]
-        if isinstance(change["owner"], ipywidgets.FloatSlider | ipywidgets.FloatLogSlider):
-            value = float(f"{value:.3g}")  # as the readout shows it
-        self.values[name] = value
-        self._on_change()
+    def _moved(self, name: str, value: Any) -> None:
+        def apply() -> None:
+            self.values[name] = value
+            self._on_change()
+
+        self._kernel.call(apply)

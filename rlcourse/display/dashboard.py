@@ -2,42 +2,40 @@
 
 import asyncio
 import html
+import re
 import sys
 import time
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
 from typing import Any
 
-import ipywidgets
-
 from rlcourse.bases import chosen_base
+from rlcourse.config import BaseConfig
 from rlcourse.data import Progress
 from rlcourse.display import widgets
-from rlcourse.display.controls import Controls, looks
+from rlcourse.display.controls import Controls
 from rlcourse.display.episodes import replay
-from rlcourse.display.recipe import recipe
+from rlcourse.display.face import Face, is_visible
+from rlcourse.display.needs import task_facts
+from rlcourse.display.recipe import LIVE, lesson_code, loading, recipe
+from rlcourse.display.shelf import Entry, Shelf, drawn, table
 from rlcourse.envs.tasks import EnvSource
+from rlcourse.errors import UsageError
 from rlcourse.figures.chart import Chart
-from rlcourse.figures.labels import labels
 from rlcourse.figures.live import Pacer
-from rlcourse.figures.style import COLOURS
+from rlcourse.figures.progress import in_notebook
 from rlcourse.runs.api import start
 from rlcourse.runs.catalog import LessonSource, default_task, find_lesson
 from rlcourse.runs.interrupts import deferred_interrupt
 from rlcourse.runs.run import Run
 
 _SLICE, _BREATH = 0.05, 0.005  # seconds of training, then of listening for clicks
-_LATEST: dict[str, "Dashboard"] = {}  # by lesson, so that re-running a cell stops the old panel
+_LATEST: dict[str, "Dashboard"] = {}  # by lesson, so that re-running a cell finds the old panel
 
 
-@dataclass
-class _Entry:
-    run: Run
-    colour: str
-    score: float | None = None
-
-
-class Dashboard:
+class Dashboard(Face):
     """`state` is "idle", "training" or "paused". `runs` lists the runs, oldest first."""
 
     def __init__(
@@ -47,10 +45,10 @@ class Dashboard:
         runs: Sequence[Run],
         featured: Sequence[str],
         settings: dict[str, Any],
+        shelf: Shelf | None = None,
     ) -> None:
         self._lesson = find_lesson(lesson)
-        self._lesson_code = repr(lesson) if isinstance(lesson, str) else "(Config, Agent, train)"
-        self._overrides = {name: value for name, value in settings.items() if name != "demos"}
+        self._overrides = {k: v for k, v in settings.items() if k not in ("demos", "seed")}
         if env is None:
             env = runs[-1].env if runs else default_task(self._lesson.Config)
         like_latest: dict[str, Any] = {}  # so that changing one setting changes only one
@@ -58,77 +56,93 @@ class Dashboard:
             known = self._lesson.Config.settings().keys() - runs[-1].config.idle_settings().keys()
             like_latest = {k: v for k, v in vars(runs[-1].config).items() if k in known}
             like_latest |= {"seed": runs[-1].seed, "demos": runs[-1].demos}
-        self._blank = start(self._lesson, env, **like_latest | settings)
-        self._first = self._blank
-        self._entries: list[_Entry] = []
-        for run in runs:
-            self._add(run).score = run.evaluate().mean
-        self.state = "idle"
+        self._first = self._blank = start(self._lesson, env, **like_latest | settings)
         self._kernel = widgets.KernelLoop()
+        super().__init__(Controls(self._blank.config, featured, self._guarded(self._apply)))
+        self._shelf = shelf or Shelf()
+        for entry in self._shelf.entries:
+            entry.inherited = True
+        for run in runs:
+            self._shelf.add(run).score = run.evaluate().mean
+        self.state = "idle"
+        self._active: Entry | None = None  # the run that is training or paused
+        self._picked: Entry | None = None
+        self._refusal, self._suggested, self._listing = "", "", False
         self._task: asyncio.Task[None] | None = None
         self._updates: Generator[Progress, None, None] = self._blank.until(None)  # never advanced
         self._chart, self.pacer = Chart(), Pacer(self._blank)
-        self._build(featured)
-        self._show()
+        self.task.options = self._tasks()
+        self.task.value, self.seed.value = env, self._blank.seed
+        self._open(self._blank)
+        self._connect()
 
-    def _build(self, featured: Sequence[str]) -> None:
-        blank = self._blank
-        self.controls = Controls(blank.config, featured, self._guarded(self._apply_settings))
-        tasks = {blank.task: blank.env} | {name: name for name in blank.config.presets}
-        self.task = ipywidgets.Dropdown(
-            options=list(tasks.items()),
-            value=blank.env,
-            **looks("task", "Choosing a task loads its tuned settings"),
-        )
-        self.task.observe(self._guarded(self._change_task), "value")
-        self.seed = ipywidgets.IntText(
-            blank.seed, **looks("seed", "The same seed and settings give the same run")
-        )
-        actions = {
-            "Train": (self.train, "play", "Start a new run, or go on with a paused one"),
-            "Pause": (self.pause, "pause", "Halt the run, to go on later"),
-            "Stop": (self.stop, "stop", "End the run and score it"),
-            "Replay": (self.replay, "film", "Watch the latest agent play one episode"),
-            "Clear": (self.clear, "eraser", "Forget the runs so far"),
+    def _tasks(self) -> list[tuple[str, EnvSource]]:
+        tasks: dict[str, EnvSource] = {self._first.task: self._first.env}
+        others = [(name, name) for name in self._first.config.presets]
+        for name, env in [*others, *((one.run.task, one.run.env) for one in self._shelf.entries)]:
+            if env not in tasks.values():
+                tasks[f"{name} ({len(tasks) + 1})" if name in tasks else name] = env
+        return list(tasks.items())
+
+    def _connect(self) -> None:
+        actions: dict[str, Callable[[], None]] = {
+            "Pause": self.pause,
+            "Stop": self.stop,
+            "Reset": self._reset,
+            "More": lambda: self._reveal("More", not is_visible(self.controls.rest)),
+            "Replay": self._toggle_film,
+            "Python": lambda: self._reveal("Python", not is_visible(self.code)),
+            "Go on": self._go_on,
+            "Save": self._save,
+            "Clear": self.clear,
+            "Restore": self._restore,
         }
-        self.buttons = {}
-        for name, (action, icon, help) in actions.items():
-            self.buttons[name] = ipywidgets.Button(
-                description=name, icon=icon, tooltip=help, layout={"width": "92px"}
-            )
+        for name, action in actions.items():
             self.buttons[name].on_click(self._guarded(action))
-        self.buttons["Train"].button_style = "primary"
-        self.status, self.error, self.results, self.code = (ipywidgets.HTML() for _ in range(4))
-        self.figure, self.film = widgets.picture(), widgets.picture()
-        self.film.format, self.film.layout.display = "gif", "none"
-        wrap = {"flex_flow": "row wrap"}
-        self._box = ipywidgets.VBox(
-            [
-                ipywidgets.Box([self.task, self.seed], layout=wrap),
-                self.controls.box,
-                ipywidgets.Box([*self.buttons.values(), self.status], layout=wrap),
-                self.error,
-                self.figure,
-                ipywidgets.Box([self.film, self.results], layout=wrap),
-                self.code,
-            ],
-            layout={"max_width": "920px"},
-        )
+        # A click on Train is often what ends the typing, and must not wipe out the answer to it.
+        self.buttons["Train"].on_click(self._guarded(self.train, keep_refusal=True))
+        change_task, pick = self._guarded(self._change_task), self._guarded(self._pick)
+        self.task.observe(lambda _: self._listing or change_task(), "value")
+        self.chosen.observe(lambda _: self._listing or pick(), "value")
+        self.seed.observe(self._guarded(self._enable), "value")
+
+    def _guarded(
+        self, action: Callable[[], None], keep_refusal: bool = False
+    ) -> Callable[..., None]:
+        def run() -> None:
+            self.error.value, self._refusal = self._refusal * keep_refusal, ""
+            self.note.value = ""
+            try:
+                action()
+            except Exception as error:
+                self.error.value = widgets.error_html(error)
+
+        return lambda *_: self._kernel.call(run)
+
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """Set a menu without acting on it."""
+        self._listing = True
+        try:
+            yield
+        finally:
+            self._listing = False
 
     @property
     def runs(self) -> list[Run]:
-        return [entry.run for entry in self._entries]
+        return [entry.run for entry in self._shelf.entries if not entry.cleared]
+
+    # Training.
 
     def train(self) -> None:
         if self.state == "training":
             return
-        if self.state == "idle":
+        if self._active is None:
             chosen = {"seed": self.seed.value, "demos": self._blank.demos, **self.controls.values}
-            run = start(self._lesson, self.task.value, **chosen)
-            self._add(run)
-            self.pacer = Pacer(run)
-            self.film.layout.display = "none"
-        self._updates = self.runs[-1].until(None)
+            self._active = self._shelf.add(start(self._lesson, self._blank.env, **chosen))
+            self._picked = None
+        self._close_side()
+        self._updates, self.pacer = self._active.run.until(None), Pacer(self._active.run)
         self.state = "training"
         self._show(draw=False)
         # Colab is reported not to show updates made after a callback, so there Train blocks.
@@ -149,7 +163,7 @@ class Dashboard:
 
     def advance(self, seconds: float) -> bool:
         """Train for about that long, and say whether there is more to do."""
-        if self.state != "training":
+        if self.state != "training" or (entry := self._active) is None:
             return False
         deadline = time.perf_counter() + seconds
         try:
@@ -160,9 +174,11 @@ class Dashboard:
                 self.stop()
                 return False
             if self.pacer.due():
-                self._draw()
+                with self.pacer.drawing():
+                    self._draw()
             self._show_status()
-        except BaseException:
+        except BaseException as error:
+            entry.failed = self._active is entry and isinstance(error, Exception)
             self._halt("idle")
             self._show()
             raise
@@ -174,127 +190,203 @@ class Dashboard:
             self._show()
 
     def stop(self) -> None:
-        if self.state != "idle":
+        if entry := self._active:
             self._halt("idle")
             self._show()
-            entry = self._entries[-1]
             entry.score = entry.run.evaluate().mean
             self._show(draw=False)
 
-    def replay(self) -> None:
-        self.film.value = replay(self._shown()[-1].run).gif
-        self.film.layout.display = None
-
-    def clear(self) -> None:
-        self._entries = [] if self.state == "idle" else self._entries[-1:]
-        self.film.layout.display = "none"
-        self._show()
-
     def _halt(self, state: str) -> None:
         self.state = state
+        if state == "idle":
+            self._active = None
         self._updates.close()  # which ends any workers
 
-    def _add(self, run: Run) -> _Entry:
-        """Take a free colour, or that of the oldest run, which then makes room."""
-        if len(self._entries) == len(COLOURS):
-            del self._entries[0]
-        taken = {entry.colour for entry in self._entries}
-        self._entries.append(_Entry(run, next(c for c in COLOURS if c not in taken)))
-        return self._entries[-1]
+    def _go_on(self) -> None:
+        """Take up a stopped run. One that failed waits, so that its cause can be undone."""
+        entry = self._chosen()
+        failed, entry.score, entry.failed = entry.failed, None, False
+        self._active, self.state = entry, "paused"
+        self.seed.value = entry.run.seed
+        self.controls.show(entry.run.config)
+        if failed:
+            self._show()
+        else:
+            self.train()
 
-    def _guarded(self, action: Callable[[], None]) -> Callable[..., None]:
-        def run() -> None:
-            self.error.value = ""
-            try:
-                action()
-            except Exception as error:
-                self.error.value = widgets.error_html(error)
+    # The chosen run.
 
-        return lambda *_: self._kernel.call(run)
+    def _chosen(self) -> Entry:
+        if not (shown := self._shown()):
+            raise UsageError("There is no run of this task yet. Press Train.")
+        return self._picked if self._picked in shown and self._picked else shown[-1]
 
-    def _apply_settings(self) -> None:
-        if self.state != "idle":
-            self.runs[-1].configure(**self.controls.values)
-            self._show(draw=self.state == "paused")
-        elif not chosen_base(self._blank.config).items() <= self.controls.values.items():
-            self._change_base()
-
-    def _change_base(self) -> None:
-        """Take on the new base's defaults, apart from the settings that were moved from the old."""
-        config, task = self._blank.config, self.task.value
-        usual = vars(
-            config.for_task(task if isinstance(task, str) else None, **chosen_base(config))
-        )
-        moved = {name: v for name, v in self.controls.values.items() if v != usual[name]}
-        idle = config.changed(**moved).idle_settings()
-        moved = {name: value for name, value in moved.items() if name not in idle}
-        self._blank = start(self._lesson, task, demos=self._blank.demos, **moved)
-        self.controls.show(self._blank.config)
+    def _pick(self) -> None:
+        self._picked = self.chosen.value
         self._show()
+        if is_visible(self.film):
+            self.replay()
+
+    def replay(self) -> None:
+        self._reveal("Replay", False)
+        self.film.value = replay(self._chosen().run).gif
+        self._reveal("Replay", True)
+
+    def _toggle_film(self) -> None:
+        if is_visible(self.film):
+            self._reveal("Replay", False)
+        else:
+            self.replay()
+
+    def _save(self) -> None:
+        entry, folder = self._chosen(), self.folder.value.strip()
+        if not folder:
+            raise UsageError("Name a folder to save the run in.")
+        try:
+            entry.run.snapshot(folder)
+        except OSError as error:
+            raise UsageError(f"Cannot save in {folder}: {error.strerror or error}.") from None
+        self._suggest_folder()
+        text = f"Saved run {entry.number}. To open it: {loading(entry.run, folder)}"
+        self.note.value = widgets.preformatted(text)
+
+    def _suggest_folder(self) -> None:
+        """A name that is free, unless the user has typed their own."""
+        if self._shown() and self.folder.value in ("", self._suggested):
+            entry = self._chosen()
+            name = re.sub(r"[^\w-]+", "_", f"{entry.run.config.lesson}-{entry.run.task}")
+            names = (f"runs/{name}-{entry.number}" + f"-{n}" * (n > 1) for n in count(1))
+            self.folder.value = self._suggested = next(n for n in names if not Path(n).exists())
+
+    def clear(self) -> None:
+        for entry in self._shown():
+            entry.cleared = entry is not self._active
+        self._close_side()
+        self._show()
+
+    def _restore(self) -> None:
+        for entry in self._shelf.of(self._blank.env, cleared=True):
+            entry.cleared = False
+        self._show()
+
+    # Settings. One that is refused leaves the panel as it was.
+
+    def _apply(self) -> None:
+        before = self.controls.config
+        try:
+            config = self.controls.wanted()
+            if self._active:
+                self._active.run.configure(**config.differences(self._active.run.config))
+            elif chosen_base(config) != chosen_base(before):
+                config = self._on_other_base(before, config)
+        except Exception as error:
+            self.controls.show(before)
+            unchanged = widgets.preformatted("The settings are as they were.")
+            self.error.value = self._refusal = widgets.error_html(error) + unchanged
+        else:
+            self.controls.show(config)
+        self._show(draw=self.state == "paused")
+
+    def _on_other_base(self, before: BaseConfig, config: BaseConfig) -> BaseConfig:
+        """The new base's defaults, apart from the settings that were moved from the old one's."""
+        task = self._blank.env if isinstance(self._blank.env, str) else None
+        moved = config.differences(config.for_task(task, **chosen_base(before)))
+        moved = {name: v for name, v in moved.items() if name not in config.idle_settings()}
+        return config.for_task(task, **moved)
 
     def _change_task(self) -> None:
-        demos = self._first.demos if self.task.value == self._first.env else None
-        self._blank = start(self._lesson, self.task.value, demos=demos, **self._overrides)
-        self.controls.show(self._blank.config)
-        self.film.layout.display = "none"
+        env = self.task.value
+        try:
+            if env == self._first.env:
+                self._open(self._first)
+            else:
+                demos = next((run.demos for run in self.runs[::-1] if run.env == env), None)
+                self._open(start(self._lesson, env, demos=demos, **self._overrides))
+        except Exception:
+            with self._quietly():
+                self.task.value = self._blank.env
+            raise
+
+    def _open(self, blank: Run) -> None:
+        self.controls.facts, self._blank = task_facts(blank.env), blank
+        self.controls.show(blank.config)
+        self._close_side()
         self._show()
 
-    def _shown(self) -> list[_Entry]:
-        return [entry for entry in self._entries if entry.run.env == self.task.value]
+    def _reset(self) -> None:
+        self.seed.value = self._first.seed
+        self.controls.show(self._blank.config)
+        self._show(draw=False)
+
+    # Showing.
+
+    def _shown(self) -> list[Entry]:
+        return self._shelf.of(self._blank.env)
+
+    def _in_figure(self) -> list[Entry]:
+        shown = self._shown()
+        return drawn(shown, self._chosen(), self._active) if shown else []
 
     def _draw(self) -> None:
-        shown = self._shown() or [_Entry(self._blank, COLOURS[0])]
-        with self.pacer.drawing():
-            self.figure.value = self._chart.png(
-                [entry.run for entry in shown],
-                goal=shown[-1].run.config.total_steps,
-                final=self.state == "idle",
-                colours=[entry.colour for entry in shown],
-            )
+        entries = self._in_figure() or [Entry(self._blank, 1)]
+        self.figure.value = self._chart.png(
+            [entry.run for entry in entries],
+            goal=entries[-1].run.config.total_steps,
+            final=self.state == "idle",
+            colours=[entry.colour for entry in entries],
+            legend=False,
+        )
 
     def _show(self, draw: bool = True) -> None:
-        shown, busy = self._shown(), self.state != "idle"
-        self.controls.lock(busy)
-        self.task.disabled = self.seed.disabled = busy
-        self.buttons["Train"].disabled = self.state == "training"
-        self.buttons["Pause"].disabled = self.state != "training"
-        self.buttons["Stop"].disabled = not busy
-        self.buttons["Replay"].disabled = self.buttons["Clear"].disabled = not shown
+        shown = self._shown()
+        self._enable()
         self._show_status()
-        self.results.value = _results(shown)
-        self.code.value = ""
-        if shown:
-            code = recipe(shown[-1].run, self._lesson_code, as_far_as_trained=not busy)
-            self.code.value = widgets.preformatted(f"# To repeat the latest run:\n{code}")
+        with self._quietly():
+            self.chosen.options = tuple((f"run {entry.number}", entry) for entry in shown)
+            self.chosen.value = self._chosen() if shown else None
+        self.results.value = table(shown, self._in_figure(), self._active, self.state)
+        self.code.value = widgets.preformatted(self._python(self._chosen())) if shown else ""
+        self._suggest_folder()
         if draw:
             self._draw()
 
+    def _python(self, entry: Entry) -> str:
+        lesson, ended = lesson_code(entry.run), entry is not self._active
+        lines = [f"# To repeat run {entry.number}:"]
+        if entry.inherited and lesson == LIVE:
+            lines.append("# (if the notebook's code has not changed since it trained)")
+        code = recipe(entry.run, lesson, as_far_as_trained=ended, name="repeated")
+        return "\n".join([*lines, "import rlcourse", code])
+
+    def _enable(self) -> None:
+        shown, busy, controls = self._shown(), self.state != "idle", self.controls
+        resumable = bool(shown) and self._chosen().unfinished
+        resumable = resumable and type(self._chosen().run.config) is self._lesson.Config
+        moved = (controls.config, self.seed.value) != (self._blank.config, self._first.seed)
+        enabled = dict.fromkeys(("Replay", "Python", "Save"), bool(shown)) | {
+            "Train": self.state != "training",
+            "Pause": self.state == "training",
+            "Stop": busy,
+            "Reset": moved and not busy,
+            "More": bool(controls.rest.children),
+            "Go on": resumable and not busy,
+            "Clear": any(entry is not self._active for entry in shown),
+            "Restore": bool(self._shelf.of(self._blank.env, cleared=True)),
+        }
+        for name, button in self.buttons.items():
+            button.disabled = not enabled[name]
+        controls.lock(busy)
+        self.seed.disabled, self.task.disabled = busy, busy or len(self.task.options) < 2
+        self.folder.disabled, self.chosen.disabled = not shown, len(shown) < 2
+
     def _show_status(self) -> None:
         run, text = self._blank, "Ready"
-        if shown := self._shown():
-            run = shown[-1].run
-            word = "finished" if run.step >= run.config.total_steps else "stopped"
-            word = word if self.state == "idle" else self.state
+        if self._shown():
+            entry = self._active or self._chosen()
+            run, word = entry.run, self.state if self._active else entry.ending
             text = f"{word.capitalize()}: {run.step:,} steps, {run.history.seconds:.1f} s"
             text += " on the CPU" if run.device.type == "cpu" else " on the GPU"
         self.status.value = f'&ensp;<span title="{html.escape(str(run.placement))}">{text}</span>'
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        return widgets.bundle(
-            self._box, bytes(self.figure.value), "<run this cell for the dashboard>"
-        )
-
-
-def _results(entries: Sequence[_Entry]) -> str:
-    if not entries:
-        return ""
-    cell = '<td style="padding:0 8px;line-height:1.5;text-align:{}">{}</td>'.format
-    rows = [cell("left", "<b>run</b>") + cell("right", "<b>greedy score, 20 episodes</b>")]
-    for entry, label in zip(entries, labels([entry.run for entry in entries]), strict=True):
-        name = f'<span style="color:{entry.colour}">■</span> {html.escape(label)}'
-        score = "" if entry.score is None else f"{entry.score:.1f}"
-        rows.append(cell("left", name) + cell("right", score))
-    return "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
 
 
 def dashboard(
@@ -305,12 +397,18 @@ def dashboard(
     featured: Sequence[str] = (),
     **settings: Any,
 ) -> Dashboard:
-    """A panel that trains `lesson`, with `runs` to compare with and `featured` settings in view."""
+    """A panel that trains `lesson`, with `runs` to compare with and `featured` settings in view.
+
+    In a notebook it also has the runs of the lesson's earlier panels.
+    """
     runs = [runs] if isinstance(runs, Run) else runs
     featured = [featured] if isinstance(featured, str) else featured
-    panel = Dashboard(lesson, env, runs, featured, settings)
     name = find_lesson(lesson).Config.lesson
-    if name in _LATEST:
-        _LATEST[name].pause()
-    _LATEST[name] = panel
-    return panel
+    shelf = None
+    if old := _LATEST.get(name):
+        old.pause()
+        if in_notebook():
+            old._guarded(old.stop)()
+            shelf = old._shelf
+    _LATEST[name] = Dashboard(lesson, env, runs, featured, settings, shelf)
+    return _LATEST[name]

@@ -17,6 +17,7 @@ from matplotlib.transforms import Bbox
 from rlcourse.errors import UsageError, unknown
 from rlcourse.figures import style
 from rlcourse.figures.labels import labels
+from rlcourse.figures.legend import strip
 from rlcourse.figures.shown import ShownRun
 from rlcourse.reference import Band, reference_band
 
@@ -49,16 +50,20 @@ class _Panel:
         axes.yaxis.set_label_coords(-46 / inner[2], 0.5)
 
     def draw(
-        self, runs: Sequence[ShownRun], colours: Sequence[str], goal: int, final: bool
+        self,
+        runs: Sequence[ShownRun],
+        colours: Sequence[str],
+        band: Band | None,
+        goal: int,
+        final: bool,
     ) -> None:
         lines = [run.history.curve(self.name, _POINTS) for run in runs]
-        band = reference_band(runs[-1].config.lesson, runs[-1].task) if self._main else None
+        band = band if self._main else None
         values = [one for _, one in lines] + ([np.array(band.low + band.high)] if band else [])
         earlier = [run.step for run in runs[:-1]]
         scene = (self.name, goal, [(id(r), len(r.changes)) for r in runs], earlier, list(colours))
         self._fit(np.concatenate(values), anew=final or scene != self._drawn_for, roomy=not final)
-        # The finished line may run through the place that the legend was given.
-        if self._background is None or scene != self._drawn_for or (final and self._main):
+        if self._background is None or scene != self._drawn_for:
             self._draw_background(runs, colours, lines, band, goal)
             self._drawn_for = scene
         self._canvas.restore_region(self._background)
@@ -91,47 +96,23 @@ class _Panel:
         for artist in [*axes.lines, *axes.collections]:
             artist.remove()
         if band:
-            name = f"reference, {len(band.seeds)} seeds"
-            axes.fill_between(band.steps, band.low, band.high, color="#DDDDDD", lw=0, label=name)
-        names = labels(runs) if self._main else [""] * len(runs)
-        for line, colour, name in zip(lines, colours, names, strict=True):
-            name = name if len(name) <= 52 else name[:51] + "…"
-            (self._newest,) = axes.plot(*line, color=colour, lw=1.1, label=name)
+            axes.fill_between(band.steps, band.low, band.high, color="#DDDDDD", lw=0)
+        for line, colour in zip(lines, colours, strict=True):
+            (self._newest,) = axes.plot(*line, color=colour, lw=1.1)
         self._newest.set(linewidth=1.8, data=([], []))
         for change in runs[-1].changes:
             axes.axvline(change["step"], color=colours[-1], lw=0.8, linestyle=":")
         axes.set(xlim=(0, goal), ylim=self._limits)
         x_label = runs[-1].config.counts * self._has_x_label
         if self._main:
-            style.label(axes, x_label, "return of training episodes", runs[-1].task)
-            style.legend(axes, self._emptiest_place(lines, band, goal))
+            grey = f" (grey band: {len(band.seeds)} reference seeds)" if band else ""
+            style.label(axes, x_label, "return of training episodes", runs[-1].task + grey)
         else:
             style.label(axes, x_label, title=style.in_words(self.name))
         self._canvas.restore_region(self._blank)
         if self.name:
             axes.draw(self._canvas.get_renderer())
         self._background = self._canvas.copy_from_bbox(self._region)
-
-    def _emptiest_place(
-        self, lines: Sequence[tuple[np.ndarray, np.ndarray]], band: Band | None, goal: int
-    ) -> str:
-        """Matplotlib's own choice is slow, and cannot see the growing line."""
-        steps, values = np.concatenate(lines, axis=1)
-        shapes = [np.array([steps, values, values])]  # the lines first: the band settles ties
-        shapes += [np.array([band.steps, band.low, band.high])] if band else []
-        size = 0.12 + 0.08 * len(lines)
-
-        def covered(place: str) -> list[int]:
-            row, side = place.split()
-            bottom = {"lower": 0, "center": (1 - size) / 2, "upper": 1 - size}[row]
-            start, end = np.interp((bottom, bottom + size), (0, 1), self._limits)
-            return [
-                np.sum(((x > goal / 2) == (side == "right")) & (high > start) & (low < end))
-                for x, low, high in shapes
-            ]
-
-        places = ("lower right", "upper left", "upper right", "lower left", "center right")
-        return min(places, key=covered)
 
 
 class Chart:
@@ -154,6 +135,7 @@ class Chart:
         final: bool = True,
         colours: Sequence[str] = (),
         metrics: Sequence[str] = (),
+        legend: bool = True,
     ) -> bytes:
         colours = colours or [style.COLOURS[i % len(style.COLOURS)] for i in range(len(runs))]
         names = metrics or [
@@ -165,9 +147,13 @@ class Chart:
         goal = max([goal, *(run.step for run in (runs if final else runs[:-1]))])
         if not 0.97 * goal <= self._goal <= goal:  # a last update's overshoot is not worth a redraw
             self._goal = goal
+        band = reference_band(runs[-1].config.lesson, runs[-1].task)
         for panel in (self._main, *self._diagnostics):
-            panel.draw(runs, colours, self._goal, final)
-        return style.encode(self._canvas, effort=6 if final else 1)
+            panel.draw(runs, colours, band, self._goal, final)
+        pixels = np.asarray(self._canvas.buffer_rgba())
+        if legend:
+            pixels = np.vstack([pixels, strip(tuple(labels(runs)), tuple(colours), WIDTH)])
+        return style.encode(pixels, effort=6 if final else 1)
 
 
 def plot(*runs: ShownRun, metrics: Sequence[str] = ()) -> Image:

@@ -7,7 +7,7 @@ from rlcourse.figures.shown import ShownRun
 
 
 def _short(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
 def _facts(run: ShownRun) -> dict[str, str]:

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 from tqdm import tqdm
 
@@ -17,8 +18,35 @@ def in_notebook() -> bool:
     return ipython is not None and getattr(ipython.get_ipython(), "kernel", None) is not None
 
 
-def watcher(run: ShownRun, goal: int, shown: bool) -> AbstractContextManager[Refresh]:
+@contextmanager
+def watcher(run: ShownRun, goal: int, shown: bool) -> Iterator[Refresh]:
     """A context that gives a function to call after each update."""
+    try:
+        with _display(run, goal, shown) as refresh:
+            yield refresh
+    except KeyboardInterrupt:
+        if in_notebook():
+            _drop_queued_cells()
+        raise
+
+
+def _drop_queued_cells() -> None:
+    """Let this cell finish, and then count as interrupted, which makes the kernel drop the rest."""
+    events = sys.modules["IPython"].get_ipython().events
+
+    def fail(result: Any) -> None:
+        if result is not None and result.success:
+            result.error_in_exec = KeyboardInterrupt()
+
+    def forget(*_: Any) -> None:
+        events.unregister("post_run_cell", fail)
+        events.unregister("pre_run_cell", forget)
+
+    events.register("post_run_cell", fail)
+    events.register("pre_run_cell", forget)
+
+
+def _display(run: ShownRun, goal: int, shown: bool) -> AbstractContextManager[Refresh]:
     if not shown:
         return nullcontext(lambda: None)
     if in_notebook():

@@ -11,8 +11,9 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from PIL import Image
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+# Their black is grey here, so that it also shows on a dark page.
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
-COLOURS = (BLUE, ORANGE, GREEN, RED, "#CC79A7", "#56B4E9", "#000000")
+COLOURS = (BLUE, ORANGE, GREEN, RED, "#CC79A7", "#56B4E9", "#767676")
 GREY = "#9A9A9A"
 FONT_SIZE = 9
 
@@ -29,9 +30,10 @@ class Picture(Figure):
         return self.png()
 
 
-def encode(canvas: FigureCanvasAgg, effort: int = 6) -> bytes:
+def encode(canvas: FigureCanvasAgg | np.ndarray, effort: int = 6) -> bytes:
     file = io.BytesIO()
-    image = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    pixels = canvas if isinstance(canvas, np.ndarray) else np.asarray(canvas.buffer_rgba())
+    image = Image.fromarray(pixels).convert("RGB")
     image.save(file, "png", compress_level=effort)
     return file.getvalue()
 

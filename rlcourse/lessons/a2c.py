@@ -78,7 +78,9 @@ class ActorCriticConfig(BaseConfig):
     policy_weight: float = setting(1.0, "Weight of the actor's loss", 0, 1000, slider=(0, 2))
     value_weight: float = setting(1.0, "Weight of the critic's loss", 0, 1000, slider=(0, 2))
     entropy_weight: float = setting(0.01, "Bonus for staying undecided", 0, 100, slider=(0, 0.3))
-    entropy_floor: float = setting(0.0, "Fraction of that bonus left at the end", 0, 1)
+    entropy_floor: float = setting(
+        0.0, "Fraction of that bonus left at the end", 0, 1, needs="entropy_weight"
+    )
     max_grad_norm: float = setting(0.5, "Longest gradient allowed (0: any)", 0, 1e6, slider=(0, 5))
     normalize_rewards: bool = setting(True, "Scale rewards so values are near 1", fixed=True)
     normalize_advantages: bool = setting(True, "Standardise each rollout's advantages")
@@ -100,10 +102,18 @@ class Config(ActorCriticConfig):
         "Acrobot-v1": {"total_steps": 150_000, "num_envs": 32, "learning_rate": 2e-3, "lam": 0.9},
     }
 
-    huber: bool = setting(False, "Use Huber's loss for the critic")
+    huber: bool = setting(False, "Use Huber's loss for the critic", needs="value_weight")
     actor_every: int = setting(1, "Update the actor every this many steps", 1, 1000, slider=(1, 10))
     target_critic: bool = setting(False, "Bootstrap from a slow copy of the critic", fixed=True)
-    tau: float = setting(0.1, "How fast that copy follows", 1e-6, 1, slider=(1e-3, 1), log=True)
+    tau: float = setting(
+        0.1,
+        "How fast that copy follows",
+        1e-6,
+        1,
+        slider=(1e-3, 1),
+        log=True,
+        needs="target_critic",
+    )
 
 
 class Agent(BaseAgent):

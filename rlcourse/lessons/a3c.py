@@ -76,6 +76,7 @@ def prepare(agent: nn.Module) -> None:
 @dataclass(frozen=True, kw_only=True)
 class Config(BuiltOnBase, WorkerConfig, a2c.Config, sac.Config):
     lesson: ClassVar = "a3c"
+    inherited_needs: ClassVar = {"queue_size": "backend!=inline"}
     bases: ClassVar = {"a2c": a2c.Config, "sac": sac.Config}
     presets: ClassVar = {
         "CartPole-v1": {

@@ -45,16 +45,28 @@ def imitation_score(returns: Tensor, at_random: float, demonstrator: float) -> T
 @dataclass(frozen=True, kw_only=True)
 class CloningConfig(DemoConfig):
     margin: float = setting(
-        0.01, "Distance kept from an action's bounds", 1e-7, 0.5, slider=(1e-7, 0.3), log=True
+        0.01,
+        "Distance kept from an action's bounds",
+        1e-7,
+        0.5,
+        slider=(1e-7, 0.3),
+        log=True,
+        needs="continuous_actions",
     )
     blur: float = setting(
-        0.1, "Noise on demonstrated actions, before the tanh", 0, 10, slider=(0, 1)
+        0.1,
+        "Noise on demonstrated actions, before the tanh",
+        0,
+        10,
+        slider=(0, 1),
+        needs="continuous_actions",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Config(CloningConfig):
     lesson: ClassVar = "bc"
+    inherited_needs: ClassVar = {"num_envs": "watch_steps"}
     counts: ClassVar = "gradient steps"
     presets: ClassVar = {"Pendulum-v1": {"total_steps": 3000}, "Acrobot-v1": {"total_steps": 2000}}
 

@@ -56,10 +56,19 @@ class Config(sac.ReplayConfig):
         }
     }
 
-    target_fraction: float = setting(0.8, "Target entropy, as a part of log K", slider=(0.02, 0.98))
+    target_fraction: float = setting(
+        0.8, "Target entropy, as a part of log K", slider=(0.02, 0.98), needs="learn_alpha"
+    )
     gumbel: bool = setting(False, "Use Gumbel-softmax samples, not exact sums", fixed=True)
     softness: float = setting(
-        1.0, "Of the Gumbel-softmax", 1e-3, 100, slider=(0.1, 10), log=True, fixed=True
+        1.0,
+        "Of the Gumbel-softmax",
+        1e-3,
+        100,
+        slider=(0.1, 10),
+        log=True,
+        fixed=True,
+        needs="gumbel",
     )
 
     def __post_init__(self) -> None:

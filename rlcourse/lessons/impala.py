@@ -62,20 +62,41 @@ class LearnerConfig(WorkerConfig):
     gamma: float = setting(0.99, "Discount per step", 0, 1, slider=(0.8, 1))
     correction: str = setting("vtrace", "For the lag", choices=("vtrace", "one_step", "none"))
     rho_bar: float = setting(
-        1.0, "Ceiling on a TD error's ratio", 1e-6, 1e6, slider=(0.1, 10), log=True
+        1.0,
+        "Ceiling on a TD error's ratio",
+        1e-6,
+        1e6,
+        slider=(0.1, 10),
+        log=True,
+        needs="correction=vtrace",
     )
-    c_bar: float = setting(1.0, "Ceiling on the traces' ratios", 0, 1e6, slider=(0, 2))
+    c_bar: float = setting(
+        1.0, "Ceiling on the traces' ratios", 0, 1e6, slider=(0, 2), needs="correction=vtrace, lam"
+    )
     pg_rho_bar: float = setting(
-        1.0, "Ceiling on the gradient's ratio", 1e-6, 1e6, slider=(0.1, 10), log=True
+        1.0,
+        "Ceiling on the gradient's ratio",
+        1e-6,
+        1e6,
+        slider=(0.1, 10),
+        log=True,
+        needs="correction!=none",
     )
     lam: float = setting(1.0, "Extra fading of the traces, as in GAE", 0, 1)
     learning_rate: float = setting(1e-3, "Adam's step size", 0, 1, slider=(1e-5, 0.1), log=True)
     learning_rate_floor: float = setting(0.05, "Fraction of the rate left at the end", 0, 1)
     value_weight: float = setting(1.0, "Weight of the critic's loss", 0, 1000, slider=(0, 2))
     entropy_weight: float = setting(0.001, "Bonus for staying undecided", 0, 100, slider=(0, 0.05))
-    entropy_floor: float = setting(0.0, "Fraction of that bonus left at the end", 0, 1)
+    entropy_floor: float = setting(
+        0.0, "Fraction of that bonus left at the end", 0, 1, needs="entropy_weight"
+    )
     bound_weight: float = setting(
-        0.01, "Penalty on a mean beyond the bounds", 0, 100, slider=(0, 0.1)
+        0.01,
+        "Penalty on a mean beyond the bounds",
+        0,
+        100,
+        slider=(0, 0.1),
+        needs="continuous_actions",
     )
     max_grad_norm: float = setting(0.5, "Longest gradient allowed (0: any)", 0, 1e6, slider=(0, 5))
     normalize_rewards: bool = setting(True, "Scale rewards so values are near 1", fixed=True)
@@ -89,6 +110,7 @@ PIXELS = {"shared_network": True, "activation": "relu", "hidden_layers": 1}
 @dataclass(frozen=True, kw_only=True)
 class Config(LearnerConfig):
     lesson: ClassVar = "impala"
+    inherited_needs: ClassVar = {"queue_size": "backend!=inline"}
     presets: ClassVar = {
         "CartPole-v1": {"total_steps": 500_000, "num_envs": 32},
         "Pendulum-v1": {
@@ -133,8 +155,17 @@ class Config(LearnerConfig):
         "Where actors run. inline: here, in turns",
         choices=("processes", "inline", "ray"),
     )
-    lag: int = setting(0, "Updates by which inline actors are behind", 0, 1000, slider=(0, 64))
-    ray_address: str = setting("", "HOST:PORT of a Ray cluster (empty: start one here)")
+    lag: int = setting(
+        0,
+        "Updates by which inline actors are behind",
+        0,
+        1000,
+        slider=(0, 64),
+        needs="backend=inline",
+    )
+    ray_address: str = setting(
+        "", "HOST:PORT of a Ray cluster (empty: start one here)", needs="backend=ray"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

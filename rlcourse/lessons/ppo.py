@@ -94,7 +94,9 @@ class Config(ActorCriticConfig):
     )
     clip_floor: float = setting(1.0, "Fraction of the clip left at the end", 0, 1)
     target_kl: float = setting(0.0, "End the update at this KL (0: never)", 0, 100, slider=(0, 0.1))
-    value_clip: float = setting(0.0, "How far values may go (0: any)", 0, 1e6, slider=(0, 1))
+    value_clip: float = setting(
+        0.0, "How far values may go (0: any)", 0, 1e6, slider=(0, 1), needs="value_weight"
+    )
 
 
 class Agent(BaseAgent):

@@ -64,7 +64,15 @@ class SoftConfig(BaseConfig):
     learning_rate: float = setting(1e-3, "Adam's step size", 0, 1, slider=(1e-5, 0.1), log=True)
     learning_rate_floor: float = setting(0.1, "Fraction of the rate left at the end", 0, 1)
     tau: float = setting(0.01, "How fast the targets follow", 1e-6, 1, slider=(1e-3, 1), log=True)
-    alpha: float = setting(0.2, "Temperature, or its start", 1e-8, 1e4, slider=(1e-3, 10), log=True)
+    alpha: float = setting(
+        0.2,
+        "Temperature, or its start",
+        1e-8,
+        1e4,
+        slider=(1e-3, 10),
+        log=True,
+        fixed_by="learn_alpha",
+    )
     learn_alpha: bool = setting(True, "Steer the temperature towards the target entropy")
     reward_scale: float = setting(1.0, "Factor on rewards", 1e-8, 1e8, slider=(0.01, 100), log=True)
     critics: int = setting(2, "Critics to take the minimum of", 1, 10, slider=(1, 4), fixed=True)
@@ -83,7 +91,9 @@ class ReplayConfig(SoftConfig):
         200_000, "Rows that the replay holds", 1, 10**12, slider=(1e3, 1e6), log=True, fixed=True
     )
     priority_exponent: float = setting(0.0, "Eta: 0 draws rows uniformly", 0, 1, fixed=True)
-    importance_exponent: float = setting(0.4, "Beta at the start; it rises to 1", 0, 1)
+    importance_exponent: float = setting(
+        0.4, "Beta at the start; it rises to 1", 0, 1, needs="priority_exponent"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -117,7 +127,9 @@ class Config(ReplayConfig):
         },
     }
 
-    target_entropy: float = setting(-1.0, "Entropy to keep per action component", slider=(-4, 0.6))
+    target_entropy: float = setting(
+        -1.0, "Entropy to keep per action component", slider=(-4, 0.6), needs="learn_alpha"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -65,14 +65,31 @@ class Config(BuiltOnBase, a2c.Config, ppo.Config):
 
     base: str = setting("a2c", "The on-policy update", choices=("a2c", "ppo"), fixed=True)
     sil_updates: int = setting(4, "Imitation steps per rollout (0: none)", 0, 1000, slider=(0, 16))
-    sil_policy_weight: float = setting(1.0, "Weight of the imitation loss", 0, 1000, slider=(0, 2))
-    sil_value_weight: float = setting(0.01, "Weight of the critic's bound", 0, 1000, slider=(0, 1))
-    batch_size: int = setting(512, "Rows per imitation step", 1, 2**20, slider=(16, 2048), log=True)
-    buffer_size: int = setting(
-        100_000, "Rows that the replay holds", 1, 10**12, slider=(1e3, 1e6), log=True, fixed=True
+    sil_policy_weight: float = setting(
+        1.0, "Weight of the imitation loss", 0, 1000, slider=(0, 2), needs="sil_updates"
     )
-    priority_exponent: float = setting(0.6, "Eta: 0 draws rows uniformly", 0, 1, fixed=True)
-    importance_exponent: float = setting(0.1, "Beta: 1 undoes the priorities' bias", 0, 1)
+    sil_value_weight: float = setting(
+        0.01, "Weight of the critic's bound", 0, 1000, slider=(0, 1), needs="sil_updates"
+    )
+    batch_size: int = setting(
+        512, "Rows per imitation step", 1, 2**20, slider=(16, 2048), log=True, needs="sil_updates"
+    )
+    buffer_size: int = setting(
+        100_000,
+        "Rows that the replay holds",
+        1,
+        10**12,
+        slider=(1e3, 1e6),
+        log=True,
+        fixed=True,
+        needs="sil_updates",
+    )
+    priority_exponent: float = setting(
+        0.6, "Eta: 0 draws rows uniformly", 0, 1, fixed=True, needs="sil_updates"
+    )
+    importance_exponent: float = setting(
+        0.1, "Beta: 1 undoes the priorities' bias", 0, 1, needs="priority_exponent"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -47,6 +47,14 @@ def actor_rows(demonstrated: Tensor, looping: Tensor, include_demonstrated: bool
 
 @dataclass(frozen=True, kw_only=True)
 class ImitationConfig(sac.Config, discrete_sac.Config, bc.CloningConfig):
+    inherited_needs: ClassVar = {  # the dashboard hides a setting that lacks what it needs
+        "target_entropy": "continuous_actions",
+        "target_fraction": "discrete_actions",
+        "gumbel": "discrete_actions",
+        "margin": "cloning_steps",
+        "blur": "cloning_steps",
+    }
+
     learning_rate: float = 3e-3
     tau: float = 0.05
     alpha: float = 0.05
@@ -58,7 +66,13 @@ class ImitationConfig(sac.Config, discrete_sac.Config, bc.CloningConfig):
     actor_on_demonstrations: bool = setting(True, "Train the actor on both halves")
     update_at_episode_end: bool = setting(False, "Save the updates up until an episode ends")
     decay_every: int = setting(
-        1, "Lower the rate only every this many steps", 1, 10**9, slider=(1, 50_000), log=True
+        1,
+        "Lower the rate only every this many steps",
+        1,
+        10**9,
+        slider=(1, 50_000),
+        log=True,
+        needs="learning_rate_floor!=1",
     )
     cloning_steps: int = setting(
         0, "Steps of cloning before the first update", 0, 100_000, slider=(0, 5000), fixed=True
