@@ -133,6 +133,7 @@ def test_no_work_is_lost_and_every_run_can_be_replayed_saved_and_repeated(tmp_pa
         button(panel, "Save").click()
         expect(panel).to_contain_text("Saved run 1")
         expect_to_fit(panel)
+        expect(panel.locator("img").first).not_to_have_css("overflow", "visible")  # under the code
 
         command(page, "apputils:change-theme", theme="JupyterLab Dark")
         expect(page.locator("body")).to_have_attribute("data-jp-theme-light", "false")

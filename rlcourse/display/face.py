@@ -33,7 +33,7 @@ _STYLE = """<style>
 .rl-runs td, .rl-runs th { padding: 0 6px; line-height: 18px; text-align: left; }
 .rl-runs td { vertical-align: top; overflow-wrap: anywhere; }
 .rl-runs tr > :first-child { width: 1%; white-space: nowrap; }
-.rl-runs tr > :last-child { width: 1%; white-space: nowrap; text-align: right; }
+.rl-runs tr > :last-child { white-space: nowrap; text-align: right; }
 </style>"""
 
 
@@ -72,7 +72,7 @@ class Face:
         self.figure, self.film = widgets.picture(), widgets.picture()
         self.film.format = "gif"
         self.figure.layout.object_fit, self.figure.layout.object_position = "cover", "left"
-        self.figure.layout.margin = "0"
+        self.figure.layout.margin, self.figure.layout.overflow = "0", "hidden"
         self._side = ipywidgets.VBox(
             [self.film, self.code], layout={"width": "50%", "height": "310px", "overflow": "auto"}
         )

@@ -80,5 +80,5 @@ def table(
             f'<tr><td><span style="color:{entry.colour}">{mark}</span>&nbsp;{entry.number}</td>'
             f"<td>{html.escape(label)}{note}</td><td>{score}</td></tr>"
         )
-    head = "<tr><th>run</th><th></th><th>greedy score, 20 episodes</th></tr>"
+    head = '<tr><th>run</th><th colspan="2">greedy score, 20 episodes</th></tr>'
     return f"<table>{head}{''.join(reversed(rows))}</table>"
