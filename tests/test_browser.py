@@ -16,7 +16,7 @@ CELL = """import torch
 from rlcourse.display import dashboard
 torch.set_num_threads(1)
 featured = ["learning_rate", "gamma", "alpha", "learn_alpha", "target_entropy", "total_steps"]
-dashboard("sac", featured=featured, total_steps=10**7, hidden_size=8, updates_per_step=0.02)"""
+dashboard("sac", featured=featured, total_steps=10**7, hidden_size=8, updates_per_step=0.1)"""
 KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
 
 
@@ -37,9 +37,9 @@ def type_in(panel, name, text):
 
 def expect_motion(panel):
     figure = panel.locator("img").first
+    expect(panel).to_contain_text("Training:")
     for _ in range(2):
         expect(figure).not_to_have_attribute("src", figure.get_attribute("src"))
-    expect(panel).to_contain_text("Training:")
 
 
 def expect_to_fit(panel):

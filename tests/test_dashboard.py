@@ -211,6 +211,19 @@ def test_in_a_notebook_a_new_panel_has_the_old_ones_runs_and_goes_on_with_them(m
     asyncio.run(session())
 
 
+def test_a_run_of_code_that_has_since_changed_is_marked():
+    cell = "def train(*given):\n    yield from a2c.train(*given)\n    return {}"
+    lessons = []
+    for version in (1, 1, 2):
+        exec(cell.format(version), namespace := {"a2c": a2c, "__name__": "__main__"})
+        lessons.append((a2c.Config, a2c.Agent, namespace["train"]))
+    run = rlcourse.start(lessons[0], **SMALL)
+    same, changed = (dashboard(lesson, runs=run) for lesson in lessons[1:])
+    assert "earlier code" not in same.results.value
+    assert "earlier code" in changed.results.value
+    assert "has changed since" in changed.code.value
+
+
 def test_save_copies_the_chosen_run_and_overwrites_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     panel = dashboard("a2c", **SMALL)
@@ -306,6 +319,12 @@ def test_a_refused_value_is_explained_and_taken_back(name, text, cause):
     click(panel, "Train")
     assert cause in panel.error.value
     assert (panel.controls.values, panel.controls.fields[name].typed.value) == before
+
+
+def test_a_warning_shows_in_the_panel():
+    panel = dashboard("sac", **SMALL)
+    click(panel, "Train")
+    assert "warmup_steps" in panel.note.value
 
 
 def test_a_task_that_cannot_be_made_leaves_the_panel_on_the_old_one(monkeypatch):

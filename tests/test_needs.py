@@ -62,7 +62,7 @@ INLINE = {"backend": "inline"}
 def test_changing_the_hidden_settings_changes_no_weight(lesson, task, settings, some):
     settings = small(lesson) | settings
     run = rlcourse.train(lesson, task, progress=False, **settings)
-    hidden = unused(run.config, task_facts(task)) - run.config.idle_settings().keys()
+    hidden = unused(run.config, task_facts(run.envs)) - run.config.idle_settings().keys()
     assert set(some.split()) <= hidden
     others = {name: OTHER[name] for name in hidden}
     other = rlcourse.train(lesson, task, progress=False, **settings | others)

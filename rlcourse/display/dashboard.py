@@ -2,13 +2,9 @@
 
 import asyncio
 import html
-import re
 import sys
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import count
-from pathlib import Path
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from rlcourse.bases import chosen_base
@@ -19,7 +15,7 @@ from rlcourse.display.controls import Controls
 from rlcourse.display.episodes import replay
 from rlcourse.display.face import Face, is_visible
 from rlcourse.display.needs import task_facts
-from rlcourse.display.recipe import LIVE, lesson_code, loading, recipe
+from rlcourse.display.recipe import loading
 from rlcourse.display.shelf import Entry, Shelf, drawn, table
 from rlcourse.envs.tasks import EnvSource
 from rlcourse.errors import UsageError
@@ -58,31 +54,24 @@ class Dashboard(Face):
             like_latest |= {"seed": runs[-1].seed, "demos": runs[-1].demos}
         self._first = self._blank = start(self._lesson, env, **like_latest | settings)
         self._kernel = widgets.KernelLoop()
+        # Colab is reported not to show updates made after a callback, so there Train blocks.
+        self._blocks = self._kernel.loop is None or "google.colab" in sys.modules
         super().__init__(Controls(self._blank.config, featured, self._guarded(self._apply)))
         self._shelf = shelf or Shelf()
-        for entry in self._shelf.entries:
-            entry.inherited = True
         for run in runs:
             self._shelf.add(run).score = run.evaluate().mean
+        self._shelf.compare_with(self._lesson)
         self.state = "idle"
         self._active: Entry | None = None  # the run that is training or paused
         self._picked: Entry | None = None
-        self._refusal, self._suggested, self._listing = "", "", False
+        self._refusal = self._suggested = ""
         self._task: asyncio.Task[None] | None = None
         self._updates: Generator[Progress, None, None] = self._blank.until(None)  # never advanced
         self._chart, self.pacer = Chart(), Pacer(self._blank)
-        self.task.options = self._tasks()
+        self.task.options = self._shelf.tasks(self._first)
         self.task.value, self.seed.value = env, self._blank.seed
         self._open(self._blank)
         self._connect()
-
-    def _tasks(self) -> list[tuple[str, EnvSource]]:
-        tasks: dict[str, EnvSource] = {self._first.task: self._first.env}
-        others = [(name, name) for name in self._first.config.presets]
-        for name, env in [*others, *((one.run.task, one.run.env) for one in self._shelf.entries)]:
-            if env not in tasks.values():
-                tasks[f"{name} ({len(tasks) + 1})" if name in tasks else name] = env
-        return list(tasks.items())
 
     def _connect(self) -> None:
         actions: dict[str, Callable[[], None]] = {
@@ -112,21 +101,10 @@ class Dashboard(Face):
         def run() -> None:
             self.error.value, self._refusal = self._refusal * keep_refusal, ""
             self.note.value = ""
-            try:
+            with self._reporting():
                 action()
-            except Exception as error:
-                self.error.value = widgets.error_html(error)
 
         return lambda *_: self._kernel.call(run)
-
-    @contextmanager
-    def _quietly(self) -> Iterator[None]:
-        """Set a menu without acting on it."""
-        self._listing = True
-        try:
-            yield
-        finally:
-            self._listing = False
 
     @property
     def runs(self) -> list[Run]:
@@ -140,26 +118,25 @@ class Dashboard(Face):
         if self._active is None:
             chosen = {"seed": self.seed.value, "demos": self._blank.demos, **self.controls.values}
             self._active = self._shelf.add(start(self._lesson, self._blank.env, **chosen))
+            self._shelf.compare_with(self._lesson)
             self._picked = None
         self._close_side()
         self._updates, self.pacer = self._active.run.until(None), Pacer(self._active.run)
         self.state = "training"
         self._show(draw=False)
-        # Colab is reported not to show updates made after a callback, so there Train blocks.
-        if self._kernel.loop is None or "google.colab" in sys.modules:
+        if self._blocks:
             with deferred_interrupt() as asked:
                 while self.advance(_SLICE):
                     if asked.is_set():
                         self.pause()
-        elif self._task is None or self._task.done():
+        elif self._kernel.loop and (self._task is None or self._task.done()):
             self._task = self._kernel.loop.create_task(self._train_in_background())
 
     async def _train_in_background(self) -> None:
-        try:
-            while self.advance(_SLICE):
-                await asyncio.sleep(_BREATH)
-        except Exception as error:
-            self.error.value = widgets.error_html(error)
+        while self.state == "training":
+            with self._reporting():
+                self.advance(_SLICE)
+            await asyncio.sleep(_BREATH)
 
     def advance(self, seconds: float) -> bool:
         """Train for about that long, and say whether there is more to do."""
@@ -253,10 +230,7 @@ class Dashboard(Face):
     def _suggest_folder(self) -> None:
         """A name that is free, unless the user has typed their own."""
         if self._shown() and self.folder.value in ("", self._suggested):
-            entry = self._chosen()
-            name = re.sub(r"[^\w-]+", "_", f"{entry.run.config.lesson}-{entry.run.task}")
-            names = (f"runs/{name}-{entry.number}" + f"-{n}" * (n > 1) for n in count(1))
-            self.folder.value = self._suggested = next(n for n in names if not Path(n).exists())
+            self.folder.value = self._suggested = self._chosen().free_folder()
 
     def clear(self) -> None:
         for entry in self._shown():
@@ -308,7 +282,7 @@ class Dashboard(Face):
             raise
 
     def _open(self, blank: Run) -> None:
-        self.controls.facts, self._blank = task_facts(blank.env), blank
+        self.controls.facts, self._blank = task_facts(blank.envs), blank
         self.controls.show(blank.config)
         self._close_side()
         self._show()
@@ -345,18 +319,11 @@ class Dashboard(Face):
             self.chosen.options = tuple((f"run {entry.number}", entry) for entry in shown)
             self.chosen.value = self._chosen() if shown else None
         self.results.value = table(shown, self._in_figure(), self._active, self.state)
-        self.code.value = widgets.preformatted(self._python(self._chosen())) if shown else ""
+        code = self._chosen().python(ended=self._chosen() is not self._active) if shown else ""
+        self.code.value = code and widgets.preformatted(code)
         self._suggest_folder()
         if draw:
             self._draw()
-
-    def _python(self, entry: Entry) -> str:
-        lesson, ended = lesson_code(entry.run), entry is not self._active
-        lines = [f"# To repeat run {entry.number}:"]
-        if entry.inherited and lesson == LIVE:
-            lines.append("# (if the notebook's code has not changed since it trained)")
-        code = recipe(entry.run, lesson, as_far_as_trained=ended, name="repeated")
-        return "\n".join([*lines, "import rlcourse", code])
 
     def _enable(self) -> None:
         shown, busy, controls = self._shown(), self.state != "idle", self.controls
@@ -365,8 +332,8 @@ class Dashboard(Face):
         moved = (controls.config, self.seed.value) != (self._blank.config, self._first.seed)
         enabled = dict.fromkeys(("Replay", "Python", "Save"), bool(shown)) | {
             "Train": self.state != "training",
-            "Pause": self.state == "training",
-            "Stop": busy,
+            "Pause": self.state == "training" and not self._blocks,
+            "Stop": self.state == "paused" or (busy and not self._blocks),
             "Reset": moved and not busy,
             "More": bool(controls.rest.children),
             "Go on": resumable and not busy,
@@ -386,6 +353,7 @@ class Dashboard(Face):
             run, word = entry.run, self.state if self._active else entry.ending
             text = f"{word.capitalize()}: {run.step:,} steps, {run.history.seconds:.1f} s"
             text += " on the CPU" if run.device.type == "cpu" else " on the GPU"
+            text += ". Interrupt to pause" * (self._blocks and self.state == "training")
         self.status.value = f'&ensp;<span title="{html.escape(str(run.placement))}">{text}</span>'
 
 

@@ -1,5 +1,8 @@
 """The dashboard's widgets and their places. It fits a window of 1280 x 720."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import ipywidgets
@@ -47,7 +50,7 @@ def is_visible(widget: ipywidgets.Widget) -> bool:
 
 class Face:
     def __init__(self, controls: Controls) -> None:
-        self.controls = controls
+        self.controls, self._listing = controls, False
         self.task = ipywidgets.Dropdown(**looks("task", "Choosing a task loads its tuned settings"))
         self.seed = ipywidgets.IntText(
             **looks("seed", "The same seed and settings give the same run")
@@ -99,6 +102,26 @@ class Face:
         )
         self._box.add_class("rl-panel")
         self._close_side()
+
+    @contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """Set a menu without acting on it."""
+        self._listing = True
+        try:
+            yield
+        finally:
+            self._listing = False
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """Jupyter hides the errors and warnings of a callback, so the panel has to show them."""
+        with warnings.catch_warnings(record=True) as caught:
+            try:
+                yield
+            except Exception as error:
+                self.error.value = widgets.error_html(error)
+        for text in dict.fromkeys(widgets.preformatted(str(one.message)) for one in caught):
+            self.note.value += text * (text not in self.note.value)
 
     def _reveal(self, button: str, visible: bool) -> None:
         """The film and the code cover the diagnostics, so that the panel does not grow."""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import closing
 from typing import Any
 
 from gymnasium.spaces import Box
@@ -11,21 +10,19 @@ from rlcourse.bases import BuiltOnBase, chosen_base
 from rlcourse.config import BaseConfig
 from rlcourse.envs import Envs
 from rlcourse.envs.spaces import ObservationCodec
-from rlcourse.envs.tasks import EnvSource
 from rlcourse.errors import unknown
 
 # What a setting may need of a task. If the task is not known, it may offer anything.
 ANY_TASK = dict.fromkeys(("continuous_actions", "discrete_actions", "numeric_observations"), True)
 
 
-def task_facts(env: EnvSource) -> dict[str, bool]:
-    with closing(Envs(env, 1, 0)) as envs:
-        continuous = isinstance(envs.action_space, Box)
-        return {
-            "continuous_actions": continuous,
-            "discrete_actions": not continuous,
-            "numeric_observations": bool(ObservationCodec(envs.observation_space).numbers),
-        }
+def task_facts(envs: Envs) -> dict[str, bool]:
+    continuous = isinstance(envs.action_space, Box)
+    return {
+        "continuous_actions": continuous,
+        "discrete_actions": not continuous,
+        "numeric_observations": bool(ObservationCodec(envs.observation_space).numbers),
+    }
 
 
 def unused(config: BaseConfig, facts: Mapping[str, bool], /, **changes: Any) -> set[str]:

@@ -15,13 +15,13 @@ LIVE = "(Config, Agent, train)"
 def lesson_code(run: Run) -> str:
     """The run's own lesson, as an argument of `train`."""
     name = run.config.lesson
-    return repr(name) if is_lesson(name) and find_lesson(name) == run._lesson else LIVE
+    return repr(name) if is_lesson(name) and find_lesson(name) == run.origin.lesson else LIVE
 
 
 def recipe(run: Run, lesson: str, *, as_far_as_trained: bool, name: str = "run") -> str:
     """Python that gives the same weights as `run`. `lesson` is its first argument, as code."""
     arguments = ", ".join([lesson, *_arguments(run)])
-    steps = run.history.metrics["step"] if run.history.metrics.rows else []
+    steps: Any = run.history.metrics["step"] if run.history.metrics.rows else []
     beyond = len(steps) > 1 and steps[-2] >= run.config.total_steps
     exact = as_far_as_trained and (beyond or run.step < run.config.total_steps)
     lines = [f"# {caveat}" for caveat in _caveats(run)]

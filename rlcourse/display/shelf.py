@@ -1,12 +1,19 @@
 """The runs that a dashboard keeps, and their table."""
 
 import html
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
 
+from rlcourse.display.recipe import LIVE, lesson_code, recipe
 from rlcourse.envs.tasks import EnvSource
 from rlcourse.figures.labels import labels
 from rlcourse.figures.style import COLOURS
+from rlcourse.runs import fingerprints
+from rlcourse.runs.lesson import Lesson
 from rlcourse.runs.run import Run
 
 
@@ -14,10 +21,11 @@ from rlcourse.runs.run import Run
 class Entry:
     run: Run
     number: int  # from 1, among the runs of its task
+    code: Any = None  # a fingerprint, if the lesson is the notebook's own
     score: float | None = None
     cleared: bool = False
     failed: bool = False
-    inherited: bool = False  # from an earlier panel, since when the notebook's code may be new
+    outdated: bool = False  # the notebook's code has changed since
 
     @property
     def colour(self) -> str:
@@ -30,6 +38,18 @@ class Entry:
     @property
     def ending(self) -> str:
         return "failed" if self.failed else "stopped" if self.unfinished else "finished"
+
+    def python(self, ended: bool) -> str:
+        lines = [f"# To repeat run {self.number}:"]
+        if self.outdated:
+            lines.append("# First put the notebook's code back as it was. It has changed since.")
+        code = recipe(self.run, lesson_code(self.run), as_far_as_trained=ended, name="repeated")
+        return "\n".join([*lines, "import rlcourse", code])
+
+    def free_folder(self) -> str:
+        name = re.sub(r"[^\w-]+", "_", f"{self.run.config.lesson}-{self.run.task}")
+        folders = (f"runs/{name}-{self.number}" + f"-{n}" * (n > 1) for n in count(1))
+        return next(folder for folder in folders if not Path(folder).exists())
 
 
 class Shelf:
@@ -44,8 +64,25 @@ class Shelf:
                 entry.cleared = False
                 return entry
         earlier = sum(entry.run.env == run.env for entry in self.entries)
-        self.entries.append(Entry(run, earlier + 1))
+        code = fingerprints.of_lesson(run.origin.lesson) if lesson_code(run) == LIVE else None
+        self.entries.append(Entry(run, earlier + 1, code))
         return self.entries[-1]
+
+    def compare_with(self, lesson: Lesson) -> None:
+        """Mark the runs that other code than today's trained."""
+        now = fingerprints.of_lesson(lesson)
+        for entry in self.entries:
+            if entry.code and entry.run.config.lesson == lesson.Config.lesson:
+                entry.outdated = bool(fingerprints.lesson_changes(entry.code, now))
+
+    def tasks(self, first: Run) -> list[tuple[str, EnvSource]]:
+        """A menu: the task of `first`, those with a preset, and any other that has runs."""
+        tasks: dict[str, EnvSource] = {first.task: first.env}
+        presets = [(name, name) for name in first.config.presets]
+        for name, env in [*presets, *((one.run.task, one.run.env) for one in self.entries)]:
+            if env not in tasks.values():
+                tasks[f"{name} ({len(tasks) + 1})" if name in tasks else name] = env
+        return list(tasks.items())
 
     def of(self, env: EnvSource, cleared: bool = False) -> list[Entry]:
         return [one for one in self.entries if one.run.env == env and one.cleared == cleared]
@@ -70,6 +107,7 @@ def table(
     for entry, label in zip(entries, labels([entry.run for entry in entries]), strict=True):
         mark = "■" if entry in in_figure else "□"
         notes = [] if entry in in_figure else ["not drawn"]
+        notes += ["earlier code"] * entry.outdated
         if entry is active:
             notes.append(state)
         elif entry.ending != "finished":
