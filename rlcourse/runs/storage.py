@@ -171,6 +171,9 @@ def _checkpoint(folder: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             info = json.loads(archive["info"].item())
             _check_format(path, info["format"])
+            assert archive.zip is not None
+            for entry in archive.zip.infolist():
+                archive.zip.open(entry).close()  # an array with a damaged name would go unread
             yield archive, info
     except UsageError:
         raise
@@ -193,7 +196,7 @@ def _history(archive: Any) -> History:
     history = History()
     history.metrics = Table(_group(archive, "metrics"))
     history.episodes = Table(_group(archive, "episodes"))
-    if "seconds" not in history.metrics or "return" not in history.episodes:
+    if "seconds" not in history.metrics or not History().episodes.keys() <= set(history.episodes):
         raise ValueError("its history is missing")
     return history
 
