@@ -15,8 +15,8 @@ from rlcourse.normalization import ObservationNormalizer
 class BaseAgent(nn.Module):
     """Owns everything that must survive a save.
 
-    Saved are its modules, parameters and buffers, and every attribute that is a number, a tensor
-    or a `torch.optim` optimiser. A lesson adds networks and an optimiser, and defines `policy`.
+    Saved are its modules, parameters and buffers, its `torch.optim` optimisers, and every attribute
+    that is plain data. A lesson adds networks and an optimiser, and defines `policy`.
     """
 
     def __init__(self, observation_space: Space, config: BaseConfig) -> None:

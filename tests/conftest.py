@@ -8,7 +8,7 @@ torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-QUICK = {"checks", "cli", "config", "dashboard", "demos", "display", "envs", "impala", "losses"}
+QUICK = {"checks", "cli", "config", "demos", "display", "envs", "impala", "losses"}
 QUICK |= {"bases", "plain_parts", "released"}
 QUICK |= {"parts", "replay", "returns", "sac", "sil", "storage", "sync"}
 

@@ -127,6 +127,7 @@ def swept(tmp_path_factory):
 
 @pytest.mark.parametrize("edit", TASK_EDITS)
 def test_an_edited_task_is_refused_or_if_named_warned_of(edit, swept):
+    warnings.filterwarnings("ignore", "The agent learns from")  # of the reward wrapper
     old, new, cause = TASK_EDITS[edit]
     before, folder, cause = files(swept), swept / "a2c/seed=0", f"task has changed.*{cause}"
     with pytest.raises(UsageError, match=f"{cause}.*another folder"):
@@ -287,6 +288,14 @@ def test_other_demonstrations_are_refused_and_the_same_ones_elsewhere_are_not(tm
     path.unlink()
     with pytest.warns(UserWarning, match="saved demonstrations"):
         assert rlcourse.start("bc", **again).step == 25
+
+
+def test_a_run_remembers_the_code_that_trained_it_and_not_a_later_edit(tmp_path):
+    run = rlcourse.train(code := lesson(), **QUICK)
+    code[2].__globals__["actor_loss"] = lambda log_probs, advantages: log_probs.sum()
+    run.save(tmp_path)
+    with pytest.warns(UserWarning, match="actor_loss"):
+        rlcourse.load(tmp_path, lesson=code)
 
 
 def test_an_old_run_learns_its_origin_when_it_is_saved_again(tmp_path):

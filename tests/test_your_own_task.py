@@ -45,6 +45,7 @@ def test_it_runs_twice_with_a_continuous_task_and_other_seeds(tmp_path, monkeypa
     assert totals["random"].mean() < 1.5 * totals["agent"].mean() < 0
     assert f"agent: {totals['agent'].mean():.4g}" in first
     assert "runs/own-task-1." in first
+    assert "mean return -0.00" in first
 
     for source in cells:  # the same folder again, and then a new one
         if not source.startswith("folder ="):

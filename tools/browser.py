@@ -50,7 +50,7 @@ def jupyterlab(notebooks: Path | None, scratch: Path) -> Iterator[str]:
     for name, settings in SETTINGS.items():
         path = scratch / private[0] / f"lab/user-settings/@jupyterlab/{name}.jupyterlab-settings"
         path.parent.mkdir(parents=True)
-        path.write_text(json.dumps(settings))
+        path.write_text(json.dumps(settings), "utf-8")
     log, folder = scratch / "lab.log", [str(notebooks)] if notebooks else []
     with log.open("w") as file:
         server = subprocess.Popen(
@@ -62,10 +62,10 @@ def jupyterlab(notebooks: Path | None, scratch: Path) -> Iterator[str]:
     try:
         deadline = time.monotonic() + 180
         while not (found := [f for f in scratch.glob("*/jpserver-*.json") if f.stat().st_size]):
-            assert server.poll() is None, log.read_text()
-            assert time.monotonic() < deadline, log.read_text()
+            assert server.poll() is None, log.read_text("utf-8")
+            assert time.monotonic() < deadline, log.read_text("utf-8")
             time.sleep(0.2)
-        port = json.loads(found[0].read_text())["port"]
+        port = json.loads(found[0].read_text("utf-8"))["port"]
         yield f"http://127.0.0.1:{port}/lab/tree/{{}}?token={token}"
     finally:
         server.terminate()

@@ -13,3 +13,8 @@ def as_table(rows: Sequence[Sequence[Any]]) -> str:
 
 def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def as_score(number: float) -> str:
+    """One decimal, or three significant digits if that is more."""
+    return f"{number:.1f}" if abs(number) >= 1 or not number else f"{number:.3g}"

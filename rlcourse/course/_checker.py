@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from importlib import import_module
 
+from rlcourse._util.tables import as_score
 from rlcourse.checks._borrowing import borrows
 from rlcourse.checks.exercise import CheckFailed, Exercise, Function
 from rlcourse.course._discovery import SPECS
@@ -84,7 +85,9 @@ class Checker:
                 if run.step < run.config.total_steps
                 else "Do the checks above pass? If so, try another seed, and read the diagnostics."
             )
-            raise CheckFailed(f"The agent scores {score.mean:.1f}, short of {at_least}. {cause}")
+            raise CheckFailed(
+                f"The agent scores {as_score(score.mean)}, short of {at_least}. {cause}"
+            )
         if usually is not None and score.mean < usually:
             _try_other_seeds(run, usually)
 

@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from rlcourse._util.tables import as_score
 from rlcourse.display.recipe import LIVE, lesson_code, recipe
 from rlcourse.envs.tasks import EnvSource
 from rlcourse.figures.labels import labels
@@ -113,7 +114,7 @@ def table(
         elif entry.ending != "finished":
             notes.append(f"{entry.ending} at {entry.run.step:,}")
         note = f" <i>({', '.join(notes)})</i>" if notes else ""
-        score = "" if entry.score is None else f"{entry.score:.1f}"
+        score = "" if entry.score is None else f"{as_score(entry.score)}"
         rows.append(
             f'<tr><td><span style="color:{entry.colour}">{mark}</span>&nbsp;{entry.number}</td>'
             f"<td>{html.escape(label)}{note}</td><td>{score}</td></tr>"

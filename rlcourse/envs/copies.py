@@ -13,12 +13,12 @@ import gymnasium
 import numpy as np
 
 from rlcourse.envs import turns
-from rlcourse.envs.maze import KeyDoor
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.wrappers import meter_of
 from rlcourse.errors import UsageError
 
 _SEEDS = 2**31  # some simulators take a signed 32-bit seed
+_TAKE_ANY_SEED = ("gymnasium.", "minatar.", "rlcourse.")
 
 
 class Copies:
@@ -76,8 +76,13 @@ class Copies:
 
 
 def task_seed(env: gymnasium.Env, seed: int) -> int:
-    """The seed as any task can take it. The course's own maze takes all."""
-    return seed if type(env.unwrapped) is KeyDoor else seed % _SEEDS
+    """The seed as any task can take it. The benchmarks' tasks are known to take all."""
+    layer: Any = env
+    while type(layer).__module__.startswith(_TAKE_ANY_SEED):
+        if not isinstance(layer, gymnasium.Wrapper):
+            return seed
+        layer = layer.env
+    return seed % _SEEDS
 
 
 def checked_reset(env: gymnasium.Env, seed: int | None) -> Any:

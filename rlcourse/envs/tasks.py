@@ -1,6 +1,7 @@
 """From what a user passes as `env` to Gymnasium environments."""
 
 import inspect
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -14,7 +15,8 @@ from rlcourse.errors import UsageError, unknown
 
 EnvSource = str | Callable[..., gymnasium.Env]
 _PACKAGES = dict.fromkeys(["mujoco", "imageio"], '"gymnasium[mujoco]"')
-_PACKAGES |= {"box2d is not": "box2d", "pygame": "pygame-ce"}
+_BOX2D = "box2d" if sys.version_info < (3, 14) else "swig, and then pip install box2d-py"
+_PACKAGES |= {"box2d is not": _BOX2D, "pygame": "pygame-ce"}
 _MODULES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "highway-": "highway_env"}
 _MODULES |= dict.fromkeys(["Fetch", "PointMaze", "AntMaze", "Adroit"], "gymnasium_robotics")
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from rlcourse._util.tables import as_score
 from rlcourse.figures.shown import ShownRun
 
 Refresh = Callable[[], None]
@@ -71,7 +72,7 @@ def _bar(run: ShownRun, goal: int) -> Iterator[Refresh]:
 
         def refresh() -> None:
             if not math.isnan(recent := run.history.recent_return):
-                bar.set_postfix_str(f"return {recent:.1f}", refresh=False)
+                bar.set_postfix_str(f"return {as_score(recent)}", refresh=False)
             bar.update(min(run.step, goal) - bar.n)
 
         yield refresh

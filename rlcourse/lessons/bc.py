@@ -9,7 +9,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from rlcourse.agent import BaseAgent
+from rlcourse.agent import BaseAgent, acting
 from rlcourse.config import setting
 from rlcourse.data import Batch, Progress, mean_metrics
 from rlcourse.demos import DemoConfig, Demonstrations
@@ -133,7 +133,7 @@ def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
         batches = (agent.demonstrations.sample(config.batch_size) for _ in range(25))
         metrics = mean_metrics([update(agent, batch, config) for batch in batches])
         if config.watch_steps:
-            with torch.no_grad():
+            with torch.no_grad(), acting(agent):
                 for _ in range(config.watch_steps):
                     envs.step(agent.policy(envs.observations).mode())
             metrics["drift"] = drift(agent, envs.observations, landmarks).mean().item()

@@ -8,7 +8,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor
 
-from rlcourse.agent import BaseAgent
+from rlcourse.agent import BaseAgent, acting
 from rlcourse.config import setting
 from rlcourse.data import Progress
 from rlcourse.distributions import Distribution, Gaussian
@@ -209,7 +209,8 @@ def act(agent: Agent, envs: Envs, config: Config, newest: tuple[int, list[Tensor
     rows = []
     for _ in range(config.rollout_steps):
         observations = envs.observations
-        policy = agent.policy(observations)
+        with acting(agent, same_layers=True):  # switches off any dropout that you add
+            policy = agent.policy(observations)
         actions = policy.sample()
         rows.append((observations, actions, policy.log_prob(actions), envs.step(actions)))
     return Unroll.of(rows, envs.observations, version)

@@ -8,7 +8,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor
 
-from rlcourse.agent import BaseAgent
+from rlcourse.agent import BaseAgent, acting
 from rlcourse.config import BaseConfig, setting
 from rlcourse.data import Progress
 from rlcourse.distributions import Distribution
@@ -87,7 +87,8 @@ def collect_episodes(agent: Agent, envs: Envs, max_steps: int) -> Episodes:
     rows: list[tuple[Tensor, ...]] = []
     while running.any() and len(rows) < max_steps:
         observations = envs.observations  # [N, D]
-        actions = agent.policy(observations).sample()  # [N]
+        with acting(agent, same_layers=True):  # switches off any dropout that you add
+            actions = agent.policy(observations).sample()  # [N]
         step = envs.step(actions)
         rows.append((observations, actions, step.rewards, running))
         running = running & ~(step.terminated | step.truncated)

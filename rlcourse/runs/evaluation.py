@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from rlcourse._util import devices
+from rlcourse._util.tables import as_score
 from rlcourse.agent import BaseAgent, acting
 from rlcourse.envs import Envs
 from rlcourse.envs.tasks import EnvSource
@@ -41,7 +42,7 @@ class Evaluation:
             self.cut_off
         )
         return (
-            f"mean return {self.mean:.1f} (standard deviation {self.std:.1f}) "
+            f"mean return {as_score(self.mean)} (standard deviation {as_score(self.std)}) "
             f"over {len(self.returns)} episodes{cut}"
         )
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from rlcourse._util import devices
-from rlcourse.agent import BaseAgent
+from rlcourse.agent import BaseAgent, acting
 from rlcourse.envs.copies import checked_reset, checked_step
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.tasks import EnvSource, make_env
@@ -46,9 +46,9 @@ def _surveyed(lesson: Lesson, course: bool = False) -> Survey:
 
 
 def lesson_changes(then: Print, now: Print) -> list[str]:
-    if not then["edited"] and not now["edited"]:
+    if not then["edited"] and not now["edited"]:  # each was the course's lesson in its day
         return []
-    if not then["edited"] or not now["edited"]:
+    if not then["code"] or not now["code"]:  # one of them is the course's own module
         return then["edited"] or now["edited"]
     return _code_changes(then, now)
 
@@ -141,20 +141,15 @@ def of_agent(agent: BaseAgent, observations: torch.Tensor) -> dict[str, np.ndarr
 
 def _answers(agent: BaseAgent, rows: np.ndarray, actions: Any, seed: int) -> dict[str, np.ndarray]:
     """A continuous policy's greedy action and its density there, or the chance of given choices."""
-    device, modes = devices.of(agent), [(module, module.training) for module in agent.modules()]
-    try:
-        with Isolation(seed, device).active(), torch.no_grad(), devices.default(device):
-            policy = agent.eval().policy(torch.as_tensor(rows))
-            if (greedy := policy.mode()).is_floating_point():
-                inside = (greedy.abs() < 0.99).all(-1)  # on a bound, rounding decides the density
-                answers = torch.cat([greedy, (policy.log_prob(greedy) * inside)[:, None] / 10], -1)
-                chosen = greedy
-            else:
-                chosen = policy.sample() if actions is None else torch.as_tensor(actions)
-                answers = policy.log_prob(chosen)
-    finally:
-        for module, training in modes:
-            module.training = training
+    device = devices.of(agent)
+    with Isolation(seed, device).active(), torch.no_grad(), devices.default(device), acting(agent):
+        policy = agent.policy(torch.as_tensor(rows))
+        if (chosen := policy.mode()).is_floating_point():
+            inside = (chosen.abs() < 0.99).all(-1)  # on a bound, rounding decides the density
+            answers = torch.cat([chosen, (policy.log_prob(chosen) * inside)[:, None] / 10], -1)
+        else:
+            chosen = policy.sample() if actions is None else torch.as_tensor(actions)
+            answers = policy.log_prob(chosen)
     found = {"actions": chosen.numpy(force=True), "answers": answers.numpy(force=True)}
     return found | {"on_cpu": np.array(device == devices.CPU)}
 

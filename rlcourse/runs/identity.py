@@ -30,11 +30,12 @@ class Origin:
     env: EnvSource
 
     @cached_property
+    def of_lesson(self) -> dict[str, Any]:
+        return fingerprints.of_lesson(self.lesson)
+
+    @cached_property
     def prints(self) -> dict[str, Any]:
-        return {
-            "lesson": fingerprints.of_lesson(self.lesson),
-            "task": fingerprints.of_task(self.env),
-        }
+        return {"lesson": self.of_lesson, "task": fingerprints.of_task(self.env)}
 
     def take(self) -> dict[str, Any]:
         """Take the prints now, while no copy of the task is open."""

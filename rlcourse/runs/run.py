@@ -142,6 +142,7 @@ class Run:
 
     def _take_over(self) -> None:
         """From here on, a loaded run is the work of the code and task that it was loaded with."""
+        _ = self.origin.of_lesson  # now, since a cell may be edited before the first save
         if self.before_training:
             self.before_training()
         if self.inherited and self.step:
