@@ -29,6 +29,7 @@ import numpy as np
 from gymnasium import spaces
 
 PRIZE, made = 5.0, []
+log, counts, total = [], {"late": 0}, 0
 TABLE = {"late": [1, 2]}
 
 
@@ -38,7 +39,7 @@ def bonus(count, factor=2):
 
 class Walk(gymnasium.Env):
     observation_space, action_space = spaces.Box(-99, 99, (2,)), spaces.Discrete(2)
-    FAR = 30
+    FAR, late = 30, 0
 
     def __init__(self, drag=0.5):
         self.drag = drag
@@ -55,6 +56,12 @@ class Walk(gymnasium.Env):
     def step(self, action):
         move = action - 0.5
         self.place, self.count = self.place + move, self.count + 1
+        if self.count == 20:  # what it notes down is no change to the task
+            global total
+            log.append(total)
+            counts["late"] += 1
+            Walk.late += 1
+            total += 1
         reward = move + bonus(self.count) - self.drag * (self.count > 45)
         return self.seen(), reward, abs(self.place) > self.FAR, False, {}
 
@@ -69,7 +76,7 @@ TASK_EDITS = {
     "constant": ("5.0, []", "6.0, []", "PRIZE"),
     "table": ("[1, 2]", "[1, 3]", "TABLE"),
     "default": ("factor=2", "factor=3", "default 1 of bonus"),
-    "class constant": ("FAR = 30", "FAR = 20", "Walk.FAR"),
+    "class constant": ("late = 30", "late = 20", "Walk.FAR"),
     "argument": ("Walk(), 50", "Walk(0.7), 50", "Walk.drag"),
     "time limit": ("Walk(), 50", "Walk(), 60", "_max_episode_steps"),
     "wrapper": ("Walk(), 50", "gymnasium.wrappers.ClipReward(Walk(), -9, 9), 50", "wrappers"),
@@ -145,6 +152,12 @@ def test_the_same_task_is_reused_in_a_moved_folder(edit, swept, tmp_path):
     checkpoint = (moved / "a2c/seed=0/checkpoint.npz").read_bytes()
     assert sweep("a2c", task(*edit), moved).best().step
     assert (moved / "a2c/seed=0/checkpoint.npz").read_bytes() == checkpoint
+
+
+def test_the_same_task_is_reused_after_it_has_filled_its_logs(tmp_path):
+    make = task()
+    assert sweep("a2c", make, tmp_path).scores == sweep("a2c", make, tmp_path).scores
+    assert make.__globals__["log"]
 
 
 def test_a_task_in_a_module_is_reused_by_a_new_process_until_it_is_edited(tmp_path):

@@ -30,10 +30,13 @@ def test_replacing_all_rewards_with_noise_changes_no_weight(lesson, task):
     with np.load(shipped(task)) as file:
         demos = dict(file)
 
+    class Noisy(gymnasium.Wrapper):
+        def step(self, action):
+            observation, _, *rest = self.env.step(action)
+            return observation, noise.normal(0, 99), *rest
+
     def noisy():
-        return gymnasium.wrappers.TransformReward(
-            gymnasium.make(task), lambda _: noise.normal(0, 99)
-        )
+        return Noisy(gymnasium.make(task))
 
     usual = trained(lesson, lambda: gymnasium.make(task), demos=demos)
     other = trained(

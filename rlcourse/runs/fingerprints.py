@@ -34,8 +34,9 @@ def of_lesson(lesson: Lesson) -> Print:
     own, name = _surveyed(lesson), lesson.Config.lesson
     theirs = _surveyed(find_lesson(name), course=True) if own.code and is_lesson(name) else Survey()
     edited = [name for name, digest in own.code.items() if digest not in theirs.code.values()]
-    edited += [name for name, value in own.values.items() if value != theirs.values.get(name)]
-    return {"python": _PYTHON, "code": own.code, "values": own.values, "edited": edited}
+    values, usual = own.values, theirs.values
+    edited += [name for name, value in values.items() if value != usual.get(name)]
+    return {"python": _PYTHON, "code": own.code, "values": values, "edited": edited}
 
 
 def _surveyed(lesson: Lesson, course: bool = False) -> Survey:
@@ -50,7 +51,8 @@ def lesson_changes(then: Print, now: Print) -> list[str]:
         return []
     if not then["code"] or not now["code"]:  # one of them is the course's own module
         return then["edited"] or now["edited"]
-    return _code_changes(then, now)
+    edited = {*then["edited"], *now["edited"]}
+    return sorted(_code_changes(then, now), key=lambda name: name not in edited)
 
 
 def of_task(env: EnvSource) -> Print:

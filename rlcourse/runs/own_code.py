@@ -23,6 +23,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # Python compiles `a.b()` in two ways, depending on whether the same cell or file imports `a`.
 _LAYOUT = ("NOP", "EXTENDED_ARG", "NOT_TAKEN", "PUSH_NULL")
 _ABOUT_A_CLASS = ("__doc__", "__firstlineno__", "__qualname__")
+_FILLERS = ("append", "extend", "insert", "add", "update", "setdefault", "pop", "remove", "clear")
 _DEEPEST = 4
 _BY_DATACLASS = {"__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__"}
 
@@ -52,8 +53,8 @@ def _read(code: CodeType) -> tuple[str, frozenset[str], frozenset[str]]:
     steps: list[Any] = []
     local: dict[str, int] = {}
     reads: set[str] = set()
-    writes: set[str] = set()
     instructions = [one for one in dis.get_instructions(code) if one.opname not in _LAYOUT]
+    writes = set(_changed(instructions))
     for one in instructions:
         value = one.argval
         if isinstance(value, CodeType):
@@ -70,13 +71,25 @@ def _read(code: CodeType) -> tuple[str, frozenset[str], frozenset[str]]:
             value = sorted(map(repr, value))
         elif one.opcode in dis.hasname:
             reads.add(value if one.opname in ("LOAD_GLOBAL", "LOAD_NAME") else f".{value}")
-        if one.opname in ("STORE_GLOBAL", "STORE_DEREF"):
-            writes.add(one.argval)
         if one.opname == "STORE_NAME" and value in _ABOUT_A_CLASS:
             steps.pop()
             continue
         steps.append((one.opname.replace("LOAD_METHOD", "LOAD_ATTR"), value))
     return _digest(steps), frozenset(reads), frozenset(writes)
+
+
+def _changed(instructions: list[dis.Instruction]) -> Iterator[str]:
+    """Outer variables that are state and not settings: counters, logs and caches."""
+    for index, one in enumerate(instructions):
+        following = instructions[index + 1 : index + 3]
+        then = [other.opname for other in following]
+        if one.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+            yield one.argval
+        elif one.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and following:
+            if then[0] == "STORE_ATTR" or then[0] == "COPY":  # as in Task.count += 1
+                yield f"{one.argval}.{following[then[0] == 'COPY'].argval}"
+            elif following[0].argval in _FILLERS or then[1:] in (["STORE_SUBSCR"], ["COPY"]):
+                yield one.argval
 
 
 class Survey:
@@ -88,16 +101,24 @@ class Survey:
 
     def __init__(self, *, course: bool = False, mutable: bool = False) -> None:
         self.code: Marks = {}
-        self.values: Marks = {}
+        self._values: Marks = {}
+        self._state: set[str] = set()
         self._course, self._mutable = course, mutable
         self._seen: dict[int, Any] = {}
 
+    @property
+    def values(self) -> Marks:
+        def root(name: str) -> str:
+            return name.removeprefix("len(").removesuffix(")").partition("[")[0]
+
+        return {name: v for name, v in self._values.items() if root(name) not in self._state}
+
     def visit(self, name: str, item: Any, depth: int = 0) -> None:
         if isinstance(item, Real | np.bool_):
-            self.values[name] = [float(item)]
+            self._values[name] = [float(item)]
         elif isinstance(item, str):
             if "/" not in item and "\\" not in item:  # a path changes when a folder is moved
-                self.values[name] = _digest(item)
+                self._values[name] = _digest(item)
         elif isinstance(item, tuple | list | dict | np.ndarray | torch.Tensor):
             self._collection(name, item, depth)
         elif id(item) not in self._seen and item is not None:
@@ -111,13 +132,13 @@ class Survey:
             flat = np.ravel(item.numpy(force=True) if isinstance(item, torch.Tensor) else item)
             if flat.dtype.kind in "biuf":
                 flat = np.nan_to_num(flat.astype(float), posinf=1e30, neginf=-1e30)
-                self.values[name] = [
+                self._values[name] = [
                     len(flat),
                     np.abs(flat).sum(),
                     flat @ np.sin(np.arange(len(flat)) + 1),
                 ]
             return
-        self.values[f"len({name})"] = [len(item)]
+        self._values[f"len({name})"] = [len(item)]
         pairs = item.items() if isinstance(item, dict) else enumerate(item)
         for _, (key, part) in zip(range(200), pairs, strict=False):
             if isinstance(key, str | int | tuple):
@@ -167,6 +188,7 @@ class Survey:
         counts = counts != self._course
         digest, reads, writes = _read(function.__code__)
         if counts:
+            self._state |= writes
             key = name if function.__name__ == "<lambda>" else _short(function.__qualname__)
             while self.code.setdefault(key, digest) != digest:
                 key += "'"  # two functions of one name
@@ -174,7 +196,7 @@ class Survey:
             for index, default in enumerate(defaults):
                 self.visit(f"default {index + 1} of {key}", default)
         for outer, value in _surroundings(function, reads):
-            if outer not in writes and (counts or callable(value)):
+            if counts or callable(value):
                 self.visit(outer, value)
 
 
