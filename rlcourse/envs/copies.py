@@ -18,7 +18,7 @@ from rlcourse.envs.wrappers import meter_of
 from rlcourse.errors import UsageError
 
 _SEEDS = 2**31  # some simulators take a signed 32-bit seed
-_TAKE_ANY_SEED = ("gymnasium.", "minatar.", "rlcourse.")
+_TAKE_ANY_SEED = ("rlcourse.envs.maze", "minatar.")
 
 
 class Copies:
@@ -76,13 +76,8 @@ class Copies:
 
 
 def task_seed(env: gymnasium.Env, seed: int) -> int:
-    """The seed as any task can take it. The benchmarks' tasks are known to take all."""
-    layer: Any = env
-    while type(layer).__module__.startswith(_TAKE_ANY_SEED):
-        if not isinstance(layer, gymnasium.Wrapper):
-            return seed
-        layer = layer.env
-    return seed % _SEEDS
+    """The seed as any task can take it. Those that have a reference band are known to take all."""
+    return seed if type(env.unwrapped).__module__.startswith(_TAKE_ANY_SEED) else seed % _SEEDS
 
 
 def checked_reset(env: gymnasium.Env, seed: int | None) -> Any:
