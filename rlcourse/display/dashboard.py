@@ -56,7 +56,7 @@ class Dashboard(Face):
         self._kernel = widgets.KernelLoop()
         # Colab is reported not to show updates made after a callback, so there Train blocks.
         self._blocks = self._kernel.loop is None or "google.colab" in sys.modules
-        super().__init__(Controls(self._blank.config, featured, self._guarded(self._apply)))
+        super().__init__(Controls(self._blank.config, featured, self._guarded(self._apply_settings)))
         self._shelf = shelf or Shelf()
         for run in runs:
             self._shelf.add(run).score = run.evaluate().mean
@@ -245,7 +245,7 @@ class Dashboard(Face):
 
     # Settings. One that is refused leaves the panel as it was.
 
-    def _apply(self) -> None:
+    def _apply_settings(self) -> None:
         before = self.controls.config
         try:
             config = self.controls.wanted()

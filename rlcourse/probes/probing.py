@@ -79,17 +79,19 @@ def probe(lesson: LessonSource, *, seed: int = 0, **settings: Any) -> ProbeRepor
         raise UsageError(f"The probes' answers are worked out for gamma={GAMMA}. Leave it out.")
     return ProbeReport(
         {
-            name: _examine(one, found, seed, _settings(one, found.Config) | settings)
+            name: _examine(one, found, seed, _settings(one, found.Config, settings))
             for name, one in PROBES.items()
         }
     )
 
 
-def _settings(one: Probe, config: type[BaseConfig]) -> dict[str, Any]:
+def _settings(one: Probe, config: type[BaseConfig], given: dict[str, Any]) -> dict[str, Any]:
     wanted: dict[str, Any] = _QUICK | {"backend": "inline", "device": "cpu"}
     wanted |= _FOR_BOUNDS if one.reads == "action" else {}
     wanted |= {"total_steps": 300} if config.counts == "gradient steps" else {}
-    return {name: value for name, value in wanted.items() if name in config.settings()}
+    wanted = {name: value for name, value in wanted.items() if name in config.settings()}
+    idle = config(**wanted | given).idle_settings()
+    return {name: value for name, value in wanted.items() if name not in idle} | given
 
 
 def _examine(one: Probe, lesson: Lesson, seed: int, settings: dict[str, Any]) -> Finding:

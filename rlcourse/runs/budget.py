@@ -35,7 +35,7 @@ def refuse_if_too_large(config: BaseConfig, observation_space: Space, on_cpu: bo
 
 def warn_if_only_warmed_up(config: BaseConfig, history: History) -> None:
     warmup = vars(config).get("warmup_steps")
-    if warmup is not None and not history.diagnostics:
+    if warmup and "warmup_steps" not in config.idle_settings() and not history.diagnostics:
         warnings.warn(
             f"The agent has learned nothing: total_steps={config.total_steps:,} ended before the "
             f"first update, which follows the warm-up of warmup_steps={warmup:,}. Raise the first "
