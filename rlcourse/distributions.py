@@ -71,7 +71,7 @@ class Gaussian:
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
         self.mean = mean
-        self.log_std = log_std.expand_as(mean)
+        self.log_std = log_std if log_std.shape == mean.shape else log_std.expand_as(mean)
 
     def sample(self) -> Tensor:
         return torch.addcmul(self.mean, self.log_std.exp(), torch.randn_like(self.mean)).detach()
@@ -81,8 +81,9 @@ class Gaussian:
 
     def log_prob(self, actions: Tensor) -> Tensor:
         _check_actions(actions, self.mean.shape)
-        standardized = (actions - self.mean) * (-self.log_std).exp()
-        return (-0.5 * standardized.square() - self.log_std - _HALF_LOG_2PI).sum(-1)
+        distance = (actions - self.mean) / self.log_std.exp()
+        surprise = torch.addcmul(self.log_std, distance, distance, value=0.5)  # + distance^2 / 2
+        return (-_HALF_LOG_2PI - surprise).sum(-1)
 
     def entropy(self) -> Tensor:
         return (self.log_std + (0.5 + _HALF_LOG_2PI)).sum(-1)

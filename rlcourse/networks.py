@@ -22,6 +22,15 @@ from rlcourse.distributions import (
 from rlcourse.envs.images import Image
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 
+_MINUS_ONE = torch.tensor(-1.0, device="cpu")
+
+
+def _tanh(values: Tensor) -> Tensor:
+    """tanh(x) = 2 sigmoid(2x) - 1, and on many CPUs a large sigmoid is five times as fast."""
+    if values.numel() < 8192 or not values.is_cpu:
+        return values.tanh()
+    return torch.add(_MINUS_ONE, (values + values).sigmoid_(), alpha=2)
+
 
 def _hidden_layer(inputs: int, outputs: int) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
@@ -67,7 +76,7 @@ class _Encoder(nn.Module):
     def __init__(self, observation_space: Space, config: BaseConfig) -> None:
         super().__init__()
         codec = ObservationCodec(observation_space)
-        self.activation = torch.tanh if config.activation == "tanh" else torch.relu
+        self.activation = _tanh if config.activation == "tanh" else torch.relu
         self._widths = [math.prod(image.shape) for image in codec.images]
         self._widths.append(codec.size - sum(self._widths))
         convolutions = [_Convolutions(image) for image in codec.images]

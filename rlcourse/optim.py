@@ -43,9 +43,9 @@ class Adam(nn.Module):
         """The clipped gradients, by their place in `slots`, and their norm before clipping."""
         if not math.isfinite(loss.item()):
             raise NonFiniteError(_diverged(f"The loss is {loss.item()}"))
-        found = torch.autograd.grad(loss, self._trained, allow_unused=True)
-        used = [i for i, gradient in enumerate(found) if gradient is not None]
-        gradients, norm = _clipped([found[i].contiguous() for i in used], max_grad_norm)
+        found = _gradients(loss, tuple(self._trained))
+        used = {i: part.contiguous() for i, part in enumerate(found) if part is not None}
+        gradients, norm = _clipped(list(used.values()), max_grad_norm)
         if not math.isfinite(norm):
             raise NonFiniteError(_diverged(f"The gradient of the loss has norm {norm}"))
         return dict(zip(used, gradients, strict=True)), norm
@@ -64,6 +64,11 @@ def _adam_step(slots: list[Slot], gradients: list[Tensor], rate: float) -> None:
         square.lerp_(gradient.square(), 1 - 0.999)
         spread = (square / (1 - 0.999**count)).sqrt()
         parameter -= rate * mean / (1 - 0.9**count) / (spread + 1e-8)
+
+
+@with_shortcut
+def _gradients(loss: Tensor, parameters: tuple[Tensor, ...]) -> tuple[Tensor | None, ...]:
+    return torch.autograd.grad(loss, parameters, allow_unused=True)
 
 
 @with_shortcut

@@ -113,7 +113,7 @@ class _Replay(nn.Module):
             raise UsageError("The replay is empty. Add experience before drawing from it.")
         if self._tree is None:
             rows = torch.randint(len(self), (size,), device="cpu").numpy()
-            chances = np.full(size, 1 / len(self))
+            chances = np.full(size, 1 / len(self), np.float32)
         else:
             rows = self._tree.find(torch.rand(size, dtype=torch.float64, device="cpu").numpy())
             chances = self._tree[rows] / self._tree.total
@@ -176,6 +176,8 @@ class TransitionReplay(_Replay):
 
     def sample(self, size: int, importance_exponent: float = 1.0) -> Batch:
         columns, rows, chances = self._draw(size)
+        if self._tree is None:
+            return Batch(**columns, weights=torch.ones_like(chances), rows=rows)
         return Batch(**columns, weights=importance_weights(chances, importance_exponent), rows=rows)
 
 

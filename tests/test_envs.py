@@ -12,7 +12,7 @@ from rlcourse.envs.classic import batched_task
 from rlcourse.lessons import ppo
 from tests.tasks import Counter, Sabotaged
 
-CLASSIC = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1"]
+CLASSIC = ["CartPole-v1", "Pendulum-v1", "Acrobot-v1", "MountainCar-v0"]
 
 
 def agent_for(envs):
@@ -49,6 +49,7 @@ def test_a_batched_task_equals_gymnasiums_step_for_step(name):
             "CartPole-v1": {"terminated"},
             "Pendulum-v1": {"truncated"},
             "Acrobot-v1": {"terminated", "truncated"},
+            "MountainCar-v0": {"terminated", "truncated"},
         }[name]
     )
 
@@ -57,6 +58,24 @@ def test_a_batched_task_equals_gymnasiums_step_for_step(name):
 def test_a_batched_task_starts_where_gymnasiums_does(name):
     ours = batched_task(name, 1, 5).reset(np.array([0]))[0]
     np.testing.assert_allclose(ours, gymnasium.make(name).reset(seed=5)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["KeyDoor-v0", "KeyDoorLottery-v0"])
+def test_the_batched_maze_equals_the_plain_one_step_for_step(name):
+    twin, plain = (Envs(name, 128, batched=batched) for batched in (True, False))
+    assert batched_task(name, 1, 0)
+    torch.manual_seed(0)
+    paid = []
+    for _ in range(400):
+        assert twin.observations.equal(plain.observations)
+        actions = torch.multinomial(torch.tensor([1.0, 1.3, 1.0, 0.7]), 128, replacement=True)
+        ours, theirs = twin.step(actions), plain.step(actions)
+        for one, other in zip(ours, theirs, strict=True):
+            gambled = (one == 3) | (one == -2)  # each draws its own luck
+            assert torch.where(gambled, (other == 3) | (other == -2), one == other).all()
+        paid += ours.rewards[ours.rewards != 0].tolist()
+    assert set(paid) == ({1, 3, -2} if "Lottery" in name else {1})
+    assert "Lottery" not in name or paid.count(-2) / paid.count(3) == pytest.approx(3, rel=0.3)
 
 
 def test_a_task_registered_anew_is_not_replaced_by_its_twin(monkeypatch):

@@ -22,7 +22,8 @@ from rlcourse.envs import Envs
 from rlcourse.figures import live
 from rlcourse.lessons import impala
 from rlcourse.replay import TransitionReplay
-from rlcourse.sweeps.runner import Runner, over_seeds
+from rlcourse.sweeps import over_seeds
+from rlcourse.sweeps.runner import Runner
 from rlcourse.workers import Workers
 from rlcourse.workers.wire import pack, unpack
 from tools.benchmark import SEEDS

@@ -44,6 +44,8 @@ def tidy(notebook: NotebookNode) -> None:
         cell.metadata = from_dict({key: v for key, v in cell.metadata.items() if key == "tags"})
         for output in cell.get("outputs", []):
             output.get("data", {}).pop(_WIDGET, None)
+        if "outputs" in cell:  # a finished bar leaves an empty one
+            cell.outputs = [one for one in cell.outputs if one.get("data") != {"text/plain": ""}]
 
 
 def problems(notebook: NotebookNode) -> list[str]:

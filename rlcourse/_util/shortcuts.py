@@ -42,6 +42,14 @@ def _clipped(gradients: list[Tensor], longest: float) -> tuple[list[Tensor], flo
     return gradients, norm
 
 
+def _gradients(loss: Tensor, parameters: tuple[Tensor, ...]) -> tuple[Tensor | None, ...]:
+    if loss.ndim or not loss.requires_grad or torch.overrides.has_torch_function((loss,)):
+        return torch.autograd.grad(loss, parameters, allow_unused=True)
+    return torch.autograd.Variable._execution_engine.run_backward(
+        (loss,), (torch.ones_like(loss),), False, False, parameters, True, accumulate_grad=False
+    )
+
+
 def _own_buffers(module: nn.Module) -> list[Any]:
     return list(module._buffers.values())
 
@@ -74,6 +82,13 @@ def _try_clipped(function: Any) -> list[Tensor]:
     return [*gradients, torch.tensor(norm, device="cpu")]
 
 
+def _try_gradients(function: Any) -> list[Tensor]:
+    first, second, unused = (values.requires_grad_() for values in _samples(3))
+    with torch.enable_grad():
+        *found, missing = function(first @ second, (first, second, unused))
+    return [*found, torch.tensor(missing is None, device="cpu")]
+
+
 def _try_own_buffers(function: Any) -> list[Tensor]:
     return function(nn.BatchNorm1d(2, device="cpu"))
 
@@ -88,6 +103,7 @@ def _try_polyak(function: Any) -> list[Tensor]:
 SHORTCUTS: dict[str, tuple[Callable[..., Any], Callable[[Any], list[Tensor]]]] = {
     "_adam_step": (_adam_step, _try_adam_step),
     "_clipped": (_clipped, _try_clipped),
+    "_gradients": (_gradients, _try_gradients),
     "_own_buffers": (_own_buffers, _try_own_buffers),
     "polyak": (_polyak, _try_polyak),
 }

@@ -64,14 +64,8 @@ class Demonstrations(nn.Module):
         if not len(self):
             raise UsageError("This agent has no demonstrations. Make it with rlcourse.start.")
         rows = torch.randint(len(self), (size,))
-        return Batch(
-            observations=self.observations[rows],
-            actions=self.actions[rows],
-            rewards=torch.zeros(size),
-            next_observations=self.next_observations[rows],
-            terminated=self.terminated[rows],
-            weights=torch.ones(size),
-        )
+        drawn = {name: getattr(self, name).index_select(0, rows) for name in _COLUMNS[:4]}
+        return Batch(**drawn, rewards=torch.zeros(size), weights=torch.ones(size))
 
     def _take_shapes(self, state_dict: Any, prefix: str, *_: Any) -> None:
         self.hold({name: state_dict[prefix + name] for name in _COLUMNS})

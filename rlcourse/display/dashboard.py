@@ -56,7 +56,9 @@ class Dashboard(Face):
         self._kernel = widgets.KernelLoop()
         # Colab is reported not to show updates made after a callback, so there Train blocks.
         self._blocks = self._kernel.loop is None or "google.colab" in sys.modules
-        super().__init__(Controls(self._blank.config, featured, self._guarded(self._apply_settings)))
+        super().__init__(
+            Controls(self._blank.config, featured, self._guarded(self._apply_settings))
+        )
         self._shelf = shelf or Shelf()
         for run in runs:
             self._shelf.add(run).score = run.evaluate().mean

@@ -1,4 +1,4 @@
-"""CartPole, Pendulum and Acrobot as one NumPy batch each, for training speed.
+"""The course's tasks as one NumPy batch each, for training speed.
 
 They follow Gymnasium's equations and are tested against it step for step. Scores are always
 measured on Gymnasium's own tasks.
@@ -10,12 +10,16 @@ from typing import ClassVar
 import gymnasium
 import numpy as np
 
+from rlcourse.envs.maze import LAYOUT, MOVES, place
+
 
 class BatchedTask(ABC):
     """N copies of a task. The state is [variables, N]."""
 
     entry_point: ClassVar[str]  # of the Gymnasium class that this one equals
+    options: ClassVar[dict[str, bool]] = {}  # and its arguments
     start_range: ClassVar[tuple[float, ...]]  # each variable starts uniformly within +- this
+    start_centre: ClassVar[tuple[float, ...] | float] = 0.0  # of this
 
     def __init__(self, copies: int, time_limit: int, seed: int) -> None:
         self.state = np.zeros((len(self.start_range), copies))
@@ -25,7 +29,8 @@ class BatchedTask(ABC):
 
     def reset(self, rows: np.ndarray) -> np.ndarray:
         shape = (len(rows), len(self.start_range))
-        self.state[:, rows] = (self._random.uniform(-1, 1, shape) * self.start_range).T
+        offsets = self._random.uniform(-1, 1, shape) * self.start_range
+        self.state[:, rows] = (offsets + self.start_centre).T
         self._elapsed[rows] = 0
         return self._rows(self.state[:, rows])
 
@@ -137,10 +142,62 @@ class Acrobot(BatchedTask):
         return np.array([cos[0], sin[0], cos[1], sin[1], state[2], state[3]])
 
 
+class MountainCar(BatchedTask):
+    """A car in a valley, too weak to climb out without swinging. The wall on the left stops it."""
+
+    entry_point = "gymnasium.envs.classic_control.mountain_car:MountainCarEnv"
+    start_range, start_centre = (0.1, 0.0), (-0.5, 0.0)
+
+    def _advance(
+        self, state: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        position, speed = state
+        speed = speed + (0.001 * (actions - 1) - 0.0025 * np.cos(3 * position))
+        speed = np.minimum(np.maximum(speed, -0.07), 0.07)
+        position = np.minimum(np.maximum(position + speed, -1.2), 0.6)
+        speed[(position == -1.2) & (speed < 0)] = 0
+        arrived = (position >= 0.5) & (speed >= 0)
+        return np.array([position, speed]), np.full(len(arrived), -1.0), arrived
+
+
+class KeyDoor(BatchedTask):
+    """The maze. Its state is the row, the column and the key, and each is seen one-hot."""
+
+    entry_point = "rlcourse.envs.maze:KeyDoor"
+    start_range, start_centre = (0.0,) * 3, (*place("S"), 0)
+    _CELLS, _MOVES = np.array([list(line) for line in LAYOUT]), np.array(MOVES).T
+    _FIRST_COLUMNS = np.array([[0], [len(LAYOUT)], [len(LAYOUT) + len(LAYOUT[0])]])
+
+    def _advance(
+        self, state: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ahead = state[:2].astype(int) + self._MOVES[:, actions]
+        cells, has_key = self._CELLS[ahead[0], ahead[1]], state[2] > 0
+        is_open = (cells != "#") & ((cells != "D") | has_key)
+        state = np.array([*np.where(is_open, ahead, state[:2]), has_key | (cells == "K")])
+        rewards, ended = (cells == "G").astype(float), cells == "G"
+        if self.options and (gambles := cells == "L").any():
+            rewards[gambles] = np.where(self._random.random(gambles.sum()) < 0.25, 3.0, -2.0)
+            ended |= gambles
+        return state, rewards, ended
+
+    def _observe(self, state: np.ndarray) -> np.ndarray:
+        seen = np.zeros((self._FIRST_COLUMNS[-1, 0] + 2, state.shape[1]))
+        seen[state.astype(int) + self._FIRST_COLUMNS, np.arange(state.shape[1])] = 1
+        return seen
+
+
+class KeyDoorLottery(KeyDoor):
+    options: ClassVar = {"lottery": True}
+
+
 _BATCHED: dict[str, type[BatchedTask]] = {
     "CartPole-v1": CartPole,
     "Pendulum-v1": Pendulum,
     "Acrobot-v1": Acrobot,
+    "MountainCar-v0": MountainCar,
+    "KeyDoor-v0": KeyDoor,
+    "KeyDoorLottery-v0": KeyDoorLottery,
 }
 
 
@@ -149,6 +206,10 @@ def batched_task(name: object, copies: int, seed: int) -> BatchedTask | None:
     if not isinstance(name, str) or name not in _BATCHED:
         return None
     twin, spec = _BATCHED[name], gymnasium.spec(name)
-    if spec.entry_point != twin.entry_point or spec.kwargs or spec.additional_wrappers:
+    if (
+        spec.entry_point != twin.entry_point
+        or spec.kwargs != twin.options
+        or spec.additional_wrappers
+    ):
         return None
     return twin(copies, spec.max_episode_steps, seed) if spec.max_episode_steps else None

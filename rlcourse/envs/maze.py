@@ -19,7 +19,7 @@ LAYOUT = (
     "#KL#.G#",
     "#######",
 )
-_MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
+MOVES = ((-1, 0), (0, 1), (1, 0), (0, -1))  # up, right, down, left
 _CELL = 32  # pixels
 
 
@@ -39,7 +39,7 @@ class KeyDoor(gymnasium.Env):
 
     def __init__(self, render_mode: str | None = None, lottery: bool = False) -> None:
         self.observation_space = spaces.MultiDiscrete([len(LAYOUT), len(LAYOUT[0]), 2])
-        self.action_space = spaces.Discrete(len(_MOVES))
+        self.action_space = spaces.Discrete(len(MOVES))
         self.render_mode, self._lottery = render_mode, lottery
         self._place, self._has_key = place("S"), False
 
@@ -51,9 +51,9 @@ class KeyDoor(gymnasium.Env):
         return self._observation(), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        if action not in range(len(_MOVES)):
+        if action not in range(len(MOVES)):
             raise UsageError(f"An action is 0 (up), 1 (right), 2 (down) or 3 (left), not {action}.")
-        down, right = _MOVES[action]
+        down, right = MOVES[action]
         row, column = self._place[0] + down, self._place[1] + right
         symbol = LAYOUT[row][column]
         if symbol != "#" and (symbol != "D" or self._has_key):

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -76,3 +77,24 @@ def _bar(run: ShownRun, goal: int) -> Iterator[Refresh]:
             bar.update(min(run.step, goal) - bar.n)
 
         yield refresh
+
+
+@contextmanager
+def tally(total: int) -> Iterator[Callable[[int], object]]:
+    """A bar for an experiment, which goes when that ends. Call it with the runs finished."""
+    if not in_notebook():
+        with tqdm(total=total, unit=" runs", leave=False) as bar:
+            yield lambda done: bar.update(done - bar.n)
+        return
+    from IPython.display import display
+
+    began = time.monotonic()
+
+    def line(done: int) -> dict[str, str]:
+        return {"text/plain": tqdm.format_meter(done, total, time.monotonic() - began, unit="run")}
+
+    shown = display(line(0), raw=True, display_id=True)
+    try:
+        yield lambda done: shown.update(line(done), raw=True)
+    finally:
+        shown.update({"text/plain": ""}, raw=True)

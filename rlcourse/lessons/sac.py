@@ -147,7 +147,7 @@ class SoftAgent(BaseAgent):
         super().__init__(spaces[0], config)
         self.actor, self.critics = actor, critics
         self.value = Critics(spaces[0], config, count=1) if config.value_network else None
-        self.target = deepcopy(self.value or critics)
+        self.target = deepcopy(self.value or critics)  # a slow copy of V if there is one, or of Q
         self.log_alpha = nn.Parameter(torch.tensor(math.log(config.alpha)))
         judges = nn.ModuleList([critics, self.value] if self.value else [critics])
         self.critic_optimizer = Adam(judges.parameters())

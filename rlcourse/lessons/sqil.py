@@ -155,7 +155,7 @@ def settled(soft: sac.SoftAgent, batch: MixedBatch, config: ImitationConfig) -> 
     """The batch with the absorbing state's value paid out as a last reward."""
     if batch.absorbing is None:
         return batch
-    critics = soft.critics if soft.value else soft.target  # a V network's target has no actions
+    critics = soft.critics if soft.value else soft.target  # with a V network, Q has no slow copy
     staying = soft.q_values(critics, batch.next_observations, torch.zeros_like(batch.actions))
     payout = config.gamma * staying.amin(dim=0) / config.reward_scale  # SAC will scale it again
     rewards, ended = batch.rewards + payout * batch.absorbing, batch.terminated | batch.absorbing

@@ -29,7 +29,7 @@ _BY_DATACLASS = {"__init__", "__repr__", "__eq__", "__hash__", "__setattr__", "_
 
 
 @cache
-def _is_own(file: str) -> bool:
+def is_own_file(file: str) -> bool:
     path = Path(file)
     installed = {"site-packages", "dist-packages"} & {*path.parts} or file.startswith("<frozen")
     homes = (_PACKAGE, Path(sysconfig.get_path("stdlib")).resolve())
@@ -39,7 +39,7 @@ def _is_own(file: str) -> bool:
 def is_own(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     if file and kind.__module__ != "__main__":  # which in a worker is no longer the user's file
-        return _is_own(file)
+        return is_own_file(file)
     return kind.__module__ not in sys.builtin_module_names
 
 
@@ -181,7 +181,7 @@ class Survey:
 
     def _function(self, name: str, function: FunctionType) -> None:
         file = function.__code__.co_filename
-        counts = _is_own(file) and not str(function.__module__).startswith("namedtuple_")
+        counts = is_own_file(file) and not str(function.__module__).startswith("namedtuple_")
         if not counts and Path(file).parent != _PACKAGE / "lessons":
             self.visit(name, vars(function).get("__wrapped__"))
             return
@@ -216,6 +216,6 @@ def _surroundings(function: FunctionType, reads: frozenset[str]) -> Iterator[tup
         if not isinstance(value, ModuleType):
             yield name, value
         elif (file := vars(value).get("__file__")) and (
-            _is_own(file) or value.__name__.startswith("rlcourse.lessons.")
+            is_own_file(file) or value.__name__.startswith("rlcourse.lessons.")
         ):
             yield from (pair for pair in vars(value).items() if f".{pair[0]}" in reads)

@@ -3,6 +3,6 @@
 from rlcourse.sweeps.comparing import compare
 from rlcourse.sweeps.driver import sweep
 from rlcourse.sweeps.results import Sweep
-from rlcourse.sweeps.runner import over_seeds
+from rlcourse.sweeps.seeds import over_seeds
 
 __all__ = ["Sweep", "compare", "over_seeds", "sweep"]

@@ -11,10 +11,10 @@ import numpy as np
 from rlcourse.envs.tasks import EnvSource
 from rlcourse.errors import UsageError, WorkerError
 from rlcourse.runs.api import Folder, finished, start
-from rlcourse.runs.catalog import LessonSource
+from rlcourse.runs.catalog import LessonSource, find_lesson
 from rlcourse.runs.history import History
 from rlcourse.sweeps.driver import sweep
-from rlcourse.sweeps.runner import over_seeds
+from rlcourse.sweeps.seeds import over_seeds
 from rlcourse.sweeps.statistics import Outcome
 from rlcourse.sweeps.trials import folder_name
 
@@ -26,28 +26,37 @@ def compare(
     *,
     seeds: Iterable[int] = range(5),
     out: Folder | None = None,
+    jobs: int | None = None,
     **shared: Any,
 ) -> dict[str, Outcome]:
     """Train each variant (a label and its settings) on each seed, printing a line per variant.
 
     A score is the greedy mean of 20 episodes at the end of the run. With `out`, each variant is a
-    sweep in a folder below it, so the same call again reuses what is finished.
+    sweep in a folder below it, so the same call again reuses what is finished. `jobs` is as in
+    `over_seeds`.
     """
     seeds = list(seeds)
     if not seeds or not variants:
         raise UsageError("compare needs at least one variant and one seed.")
-    for settings in variants.values():  # refuse a mistake in the last before training the first
-        start(lesson, env, **{**shared, **settings}).close()
-    if out is not None and len({folder_name(label).lower() for label in variants}) < len(variants):
-        raise UsageError("Two labels would share a folder. Let them differ in a letter or digit.")
-    outcomes = {}
-    for label, settings in variants.items():
-        settings = {**shared, **settings}
-        if out is None:
-            found = over_seeds(partial(_trained, lesson, env, settings), seeds)
-        else:
-            found = _kept(lesson, env, settings, seeds, Path(out, folder_name(label) or "_"))
-        outcomes[label] = outcome = Outcome(*map(list, zip(*found, strict=True)))
+    if jobs is not None and "jobs" in find_lesson(lesson).Config.settings():  # a learner's own
+        shared, jobs = shared | {"jobs": jobs}, None
+    settings = {label: {**shared, **own} for label, own in variants.items()}
+    for one in settings.values():  # refuse a mistake in the last before training the first
+        with closing(start(lesson, env, **one)) as blank:
+            jobs = 0 if blank.config.holds_processes() else jobs  # its workers fill the cores
+    if out is None:
+        runs = {label: partial(_trained, lesson, env, one) for label, one in settings.items()}
+        found = over_seeds(runs, seeds, jobs=jobs)
+    else:
+        folders = {label: folder_name(label) or "_" for label in variants}
+        if len({name.lower() for name in folders.values()}) < len(variants):
+            raise UsageError("Two labels would share a folder. Make a letter or digit differ.")
+        found = {
+            label: _kept(lesson, env, one, seeds, Path(out, folders[label]), jobs)
+            for label, one in settings.items()
+        }
+    outcomes = {label: Outcome(*map(list, zip(*found[label], strict=True))) for label in variants}
+    for label, outcome in outcomes.items():
         scores = " ".join(f"{score:7.4g}" for score in np.round(outcome.scores, 2))
         print(f"{label:<{max(map(len, variants))}}  final scores: {scores}")
     return outcomes
@@ -61,9 +70,15 @@ def _trained(
 
 
 def _kept(
-    lesson: LessonSource, env: EnvSource, settings: dict[str, Any], seeds: list[int], out: Path
+    lesson: LessonSource,
+    env: EnvSource,
+    settings: dict[str, Any],
+    seeds: list[int],
+    out: Path,
+    jobs: int | None,
 ) -> list[tuple[History, float]]:
-    result = sweep(lesson, env, out=out, seeds=seeds, on="inline", progress=False, **settings)
+    where: dict[str, Any] = {"on": "inline"} if jobs == 0 else {"jobs": jobs}
+    result = sweep(lesson, env, out=out, seeds=seeds, **where, **settings)
     if result.failures:
         raise WorkerError(next(iter(result.failures.values())))
     (outcome,) = result.outcomes().values()

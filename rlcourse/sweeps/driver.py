@@ -18,6 +18,7 @@ from rlcourse.runs.catalog import LessonSource, default_task, find_lesson
 from rlcourse.runs.identity import Origin
 from rlcourse.runs.lock import FolderLocks
 from rlcourse.runs.run import SEED
+from rlcourse.sweeps.crew import CREW
 from rlcourse.sweeps.results import Sweep
 from rlcourse.sweeps.reuse import refuse_stale, saved_settings
 from rlcourse.sweeps.runner import Failure, Runner
@@ -59,7 +60,8 @@ def sweep(
     if len({trial.folder for trial in trials}) < len(trials):
         raise UsageError("A lesson, a seed or a value is listed twice. Give each once.")
 
-    with FolderLocks().holding(root), closing(runner):
+    workers = CREW.runner(jobs) if on == "processes" else closing(runner)
+    with FolderLocks().holding(root), workers as runner:
         outcomes: dict[Path, float | str] = {
             trial.folder: score for trial in trials if (score := trial.score()) is not None
         }

@@ -4,12 +4,12 @@ import os
 import re
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
+from rlcourse._util.memory import total_memory
 from rlcourse.config import Setting
 from rlcourse.envs.tasks import EnvSource
 from rlcourse.errors import CourseError, UsageError, WorkerError
@@ -20,6 +20,7 @@ from rlcourse.workers.ray_actors import RayActors
 from rlcourse.workers.wire import pack, unpack
 
 T = TypeVar("T")
+_BYTES_EACH = 400e6
 _PLACES = Setting(choices=("processes", "inline", "ray"))
 
 
@@ -27,6 +28,7 @@ _PLACES = Setting(choices=("processes", "inline", "ray"))
 class Failure:
     text: str  # a line that says what went wrong, then any traceback
     error: BaseException | None = None  # itself, if it was raised in this process
+    died: bool = False  # whether the call took its worker with it
 
 
 class Runner:
@@ -45,6 +47,7 @@ class Runner:
             raise UsageError("ray_address needs a sweep on Ray: on='ray', or --on ray.")
         self._pool: Processes | RayActors | None = None
         self._idle: list[int] = []
+        self._started = 0
 
     def results(self, calls: Sequence[Callable[[], T]], env: EnvSource | None = None) -> list[T]:
         """What each call returns, in order. The first to fail ends them all."""
@@ -71,12 +74,18 @@ class Runner:
             raise
 
     def close(self) -> None:
-        pool, self._pool, self._idle = self._pool, None, []
+        pool, self._pool, self._idle, self._started = self._pool, None, [], 0
         if pool:
             pool.close()
 
     def _share_out(self, waiting: deque[tuple[int, bytes]]) -> Generator[Any, None, None]:
-        pool = self._pool or self._start_pool(min(self._jobs, len(waiting)))
+        count = min(self._jobs, len(waiting))
+        if isinstance(self._pool, Processes) and not self._pool.all_alive():
+            self.close()  # one was killed while it waited
+        pool = self._pool = self._pool or self._new_pool(count)
+        for worker in range(self._started, count):
+            _start(pool, worker)
+        self._started = max(self._started, count)
         working: dict[int, int] = {}  # by worker: the place of its call
         while waiting or working:
             while waiting and self._idle:
@@ -93,29 +102,18 @@ class Runner:
             else:
                 self._idle.append(worker)
             if place is not None:
-                yield (
-                    place,
-                    Failure(f"Its worker {answer}.") if isinstance(answer, str) else unpack(answer),
-                )
+                lost = Failure(f"Its worker {answer!s}.", died=True) if died else None
+                yield place, lost if isinstance(answer, str) else unpack(answer)
         if self._fresh:
             self.close()
 
-    def _start_pool(self, count: int) -> Processes | RayActors:
+    def _new_pool(self, count: int) -> Processes | RayActors:
         try:
             on_ray, address = self._on == "ray", self._address
-            self._pool = RayActors(Trainer, count, address) if on_ray else Processes(Trainer, count)
+            return RayActors(Trainer, count, address) if on_ray else Processes(Trainer, count)
         except UsageError as error:  # a lesson's workers are refused in other words
             found = re.fullmatch(r"workers=\d+ (is too many .* most\.).*", str(error))
             raise (UsageError(f"jobs={self._jobs} {found[1]}") if found else error) from None
-        for worker in range(count):
-            _start(self._pool, worker)
-        return self._pool
-
-
-def over_seeds(function: Callable[[int], T], seeds: Iterable[int]) -> list[T]:
-    """`function(seed)` for each seed, in order."""
-    with closing(Runner("inline")) as runner:
-        return runner.results([partial(function, seed) for seed in seeds])
 
 
 class Trainer:
@@ -149,4 +147,6 @@ def explained(error: BaseException) -> str:
 
 
 def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Or fewer, if that many workers would fill more than half of the memory."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(min(cores or 1, int(total_memory() / 2 / _BYTES_EACH)), 1)

@@ -36,16 +36,25 @@ def opened(parcel: Parcel) -> Any:
     item = unpack(parcel[1])
     if module:  # first, or it would find its task registered already, and warn
         import_module(module)
-    if spec:
-        gymnasium.registry[spec.id] = spec
+    register([spec] if spec else [])
     return item
+
+
+def registered() -> list[EnvSpec]:
+    """Every task that has an id here, for code that may name any."""
+    return [_portable(spec) for spec in gymnasium.registry.values()]
+
+
+def register(specs: list[EnvSpec]) -> None:
+    gymnasium.registry.update({spec.id: spec for spec in specs})
 
 
 def _registration(env: EnvSource | None) -> EnvSpec | None:
     """A task that was registered in a cell or a script is unknown to a new process."""
-    if not isinstance(env, str):
-        return None
-    spec = gymnasium.spec(bare_id(env))
+    return _portable(gymnasium.spec(bare_id(env))) if isinstance(env, str) else None
+
+
+def _portable(spec: EnvSpec) -> EnvSpec:
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         maker: Any = load_env_creator(spec.entry_point)
         return replace(spec, entry_point=maker)

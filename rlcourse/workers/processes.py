@@ -65,6 +65,9 @@ class Processes:
                 if process is self._children[index]:
                     return index, result
 
+    def all_alive(self) -> bool:
+        return all(process.poll() is None for process in self._children.values())
+
     def close(self) -> None:
         try:
             for process in self._children.values():

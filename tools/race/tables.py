@@ -38,6 +38,7 @@ IDENTICAL: list[tuple[str, str, int, dict[str, Any]]] = [
     ("sac", "Pendulum-v1", 640, _SAC),
     ("sac", "Pendulum-v1", 192, _SAC | {"hidden_size": 256, "batch_size": 256}),
     ("ppo", "MountainCar-v0", 10_240, _PPO),
+    ("ppo", "MountainCarContinuous-v0", 10_240, _PPO),  # which has no batched twin
 ]
 
 

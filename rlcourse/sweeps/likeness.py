@@ -1,0 +1,83 @@
+"""Whether a worker has the same code as this process.
+
+A notebook's own functions travel to it whole. Modules it imports from their files, so it misses a
+patch such as `a2c.gae = mine`, and it keeps what it has imported when a file is edited.
+"""
+
+import hashlib
+import os
+import sys
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from rlcourse.runs.own_code import is_own_file
+
+_DEEPEST = 4
+_LIBRARIES = ("rlcourse", "gymnasium")  # compared as well as the user's own modules
+
+
+class Module(NamedTuple):
+    file: str
+    digests: dict[str, str]  # of its functions, classes and constants
+
+
+def modules() -> dict[str, Module]:
+    """Those that this process has imported."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        contents = getattr(module, "__dict__", {})
+        file = contents.get("__file__")
+        if not isinstance(file, str) or name != contents.get("__name__") or name == "__main__":
+            continue
+        if (library := name.partition(".")[0] in _LIBRARIES) or is_own_file(file):
+            digests = {
+                key: hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+                for key, item in list(contents.items())
+                if not key.startswith("__") and (callable(item) or key.isupper() or not library)
+                if (parts := _parts(item, name)) is not None
+            }
+            found[name] = Module(file, digests)
+    return found
+
+
+def difference(here: dict[str, Module], there: dict[str, Module]) -> str | None:
+    """The name of something that both have, and that is not the same."""
+    for name in sorted(here.keys() & there.keys()):
+        theirs = there[name].digests
+        for key, digest in here[name].digests.items():
+            if theirs.get(key, digest) != digest:
+                return f"{name}.{key}"
+    return None
+
+
+def surroundings() -> tuple[Any, ...]:
+    """What a worker takes over as it starts."""
+    return Path.cwd(), list(sys.path), dict(os.environ)
+
+
+def edited_at(file: str) -> int | None:
+    return Path(file).stat().st_mtime_ns if Path(file).exists() else None
+
+
+def _parts(item: Any, home: str, depth: int = 0) -> Any:
+    if depth > _DEEPEST:
+        return None
+    if isinstance(item, bool | int | float | str):
+        return item
+    if isinstance(item, CodeType):
+        return item.co_code, item.co_names, _parts(item.co_consts, home)
+    if isinstance(item, FunctionType):
+        inner = vars(item).get("__wrapped__")
+        return _parts((item.__code__, item.__defaults__, inner), home, depth + 1)
+    if isinstance(item, staticmethod | classmethod | property):
+        return _parts(item.fget if isinstance(item, property) else item.__func__, home, depth)
+    if isinstance(item, tuple | list):
+        return [_parts(part, home, depth + 1) for part in item]
+    if isinstance(item, dict):
+        return [(k, _parts(v, home, depth + 1)) for k, v in item.items() if isinstance(k, str)]
+    if isinstance(item, type) and item.__module__ == home and not depth:
+        # Python adds private data to a class as it is used.
+        own = {k: v for k, v in vars(item).items() if callable(v) or not k.startswith("_")}
+        return _parts(own, home, depth)
+    return f"{item.__module__}.{item.__qualname__}" if isinstance(item, type) else None
