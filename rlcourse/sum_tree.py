@@ -10,17 +10,27 @@ class SumTree:
         self._depth = (capacity - 1).bit_length()
         self._first_leaf = 1 << self._depth
         self._nodes = np.zeros(2 * self._first_leaf)
+        self._changed: list[np.ndarray] = []  # leaves that the sums above do not yet include
 
     @property
     def total(self) -> float:
+        self._add_up()
         return float(self._nodes[1])
 
     def __getitem__(self, slots: np.ndarray) -> np.ndarray:
         return self._nodes[self._first_leaf + slots]
 
     def __setitem__(self, slots: np.ndarray, weights: np.ndarray | float) -> None:
-        nodes, children = self._first_leaf + slots, self._nodes.reshape(-1, 2)
+        self._changed.append(nodes := self._first_leaf + slots)
         self._nodes[nodes] = weights
+        if len(self._changed) >= 64:
+            self._add_up()
+
+    def _add_up(self) -> None:
+        if not self._changed:
+            return
+        nodes, children = np.concatenate(self._changed), self._nodes.reshape(-1, 2)
+        self._changed = []
         for _ in range(self._depth):
             # Sums are rebuilt from the children. Adding differences would let rounding pile up.
             nodes >>= 1

@@ -30,6 +30,8 @@ def modules() -> dict[str, Module]:
         file = contents.get("__file__")
         if not isinstance(file, str) or name != contents.get("__name__") or name == "__main__":
             continue
+        if name.startswith("rlcourse.sweeps"):  # which only carries the calls
+            continue
         if (library := name.partition(".")[0] in _LIBRARIES) or is_own_file(file):
             digests = {
                 key: hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
@@ -75,7 +77,8 @@ def _parts(item: Any, home: str, depth: int = 0) -> Any:
     if isinstance(item, tuple | list):
         return [_parts(part, home, depth + 1) for part in item]
     if isinstance(item, dict):
-        return [(k, _parts(v, home, depth + 1)) for k, v in item.items() if isinstance(k, str)]
+        pairs = ((k, _parts(v, home, depth + 1)) for k, v in item.items() if isinstance(k, str))
+        return [pair for pair in pairs if pair[1] is not None]  # a registry of objects may grow
     if isinstance(item, type) and item.__module__ == home and not depth:
         # Python adds private data to a class as it is used.
         own = {k: v for k, v in vars(item).items() if callable(v) or not k.startswith("_")}

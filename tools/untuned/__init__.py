@@ -1,0 +1,1 @@
+"""A suite of small tasks that no default was made for."""

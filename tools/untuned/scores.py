@@ -1,0 +1,47 @@
+"""One run of the suite."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+import rlcourse
+from rlcourse.course import SPECS
+from rlcourse.demos import DemoConfig
+from rlcourse.runs.catalog import find_lesson
+from tools.untuned.tasks import TASKS
+
+
+def applies(lesson: str, task: str) -> bool:
+    suited = TASKS[task].imitated or not issubclass(find_lesson(lesson).Config, DemoConfig)
+    return suited and bool({*TASKS[task].kinds} & {*SPECS[lesson].actions})
+
+
+def score(lesson: str, task: str, seed: int, **settings: Any) -> float:
+    """The greedy policy at the end, where acting at random is 0 and the task's rule is 1."""
+    kind = next(kind for kind in TASKS[task].kinds if kind in SPECS[lesson].actions)
+    make = partial(TASKS[task].make, kind is spaces.Box)
+    example = make()
+    example.action_space.seed(0)
+    if issubclass(find_lesson(lesson).Config, DemoConfig):
+        settings["demos"] = rlcourse.record(example.rule, make, episodes=_episodes(example))
+    run = rlcourse.train(lesson, make, seed=seed, progress=False, device="cpu", **settings)
+    policies = (lambda _: example.action_space.sample(), example.rule, run.act)
+    at_random, rule, found = (_mean_return(policy, example) for policy in policies)
+    return (found - at_random) / (rule - at_random)
+
+
+def _episodes(env: Any) -> int:
+    return 5 if getattr(env, "length", 0) >= 1000 else 50
+
+
+def _mean_return(policy: Any, env: Any) -> float:
+    totals = np.zeros(_episodes(env))
+    for episode in range(len(totals)):
+        (seen, _), over = env.reset(seed=10_000 + episode), False
+        while not over:
+            seen, reward, terminated, truncated, _ = env.step(policy(seen))
+            totals[episode] += reward
+            over = terminated or truncated
+    return float(totals.mean())
