@@ -169,6 +169,15 @@ class TransitionReplay(_Replay):
     ) -> None:
         more = {"rewards": ((), np.float32), "next_observations": None, "terminated": ((), bool)}
         super().__init__(observation_space, action_space, capacity, priority_exponent, more=more)
+        self._typical = 0, 1.0  # the rows that had been added when it was measured, and its value
+
+    @property
+    def typical_reward(self) -> float:
+        """The root mean square of the stored rewards, or 1 while they are all 0."""
+        if self._typical[0] != self._added:
+            squares = np.square(self._columns["rewards"][: len(self)], dtype=float)
+            self._typical = self._added, math.sqrt(squares.mean()) or 1.0
+        return self._typical[1]
 
     def add(self, rollout: Rollout) -> None:
         """New rows get the highest priority so far."""

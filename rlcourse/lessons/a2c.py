@@ -92,16 +92,17 @@ class Config(ActorCriticConfig):
     lesson: ClassVar = "a2c"
     presets: ClassVar = {
         "CartPole-v1": {
-            "total_steps": 120_000,
-            "num_envs": 32,
+            "total_steps": 300_000,
+            "num_envs": 128,
             "hidden_size": 32,
-            "learning_rate": 4e-3,
-            "normalize_advantages": False,
-            "entropy_weight": 0.001,
+            "learning_rate": 1e-2,
+            "entropy_weight": 0.05,
+            "entropy_floor": 1.0,
         },
         "Acrobot-v1": {"total_steps": 150_000, "num_envs": 32, "learning_rate": 2e-3, "lam": 0.9},
     }
 
+    learning_rate: float = 3e-3  # with few steps, a Gaussian's spread needs long ones to shrink
     huber: bool = setting(False, "Use Huber's loss for the critic", needs="value_weight")
     actor_every: int = setting(1, "Update the actor every this many steps", 1, 1000, slider=(1, 10))
     target_critic: bool = setting(False, "Bootstrap from a slow copy of the critic", fixed=True)

@@ -82,6 +82,7 @@ class Config(BuiltOnBase, WorkerConfig, a2c.Config, sac.Config):
         "CartPole-v1": {
             "total_steps": 400_000,
             "num_envs": 32,
+            "learning_rate": 1e-3,
             "normalize_advantages": False,
             "entropy_weight": 0.001,
         }

@@ -44,20 +44,28 @@ class Config(sac.ReplayConfig):
     lesson: ClassVar = "discrete_sac"
     presets: ClassVar = {
         "CartPole-v1": {
-            "total_steps": 150_000,
             "gamma": 0.98,
+            "learning_rate": 6e-3,
             "learning_rate_floor": 0.02,
-            "num_envs": 16,
-            "activation": "tanh",
-            "learning_rate": 3e-3,
-            "tau": 0.2,
-            "updates_per_step": 0.04,
+            "num_envs": 32,
+            "hidden_size": 32,
+            "tau": 0.3,
+            "updates_per_step": 0.03,
             "batch_size": 256,
+            "reward_scale": 1.0,
+            "alpha": 0.2,
+            "target_fraction": 0.8,
         }
     }
 
+    activation: str = "tanh"
+    reward_scale: float = 0.0
+    alpha: float = 0.003
+    learning_rate: float = 3e-3
+    tau: float = 0.05
+    updates_per_step: float = 0.08
     target_fraction: float = setting(
-        0.8, "Target entropy, as a part of log K", slider=(0.02, 0.98), needs="learn_alpha"
+        0.6, "Target entropy, as a part of log K", slider=(0.02, 0.98), needs="learn_alpha"
     )
     gumbel: bool = setting(False, "Use Gumbel-softmax samples, not exact sums", fixed=True)
     softness: float = setting(

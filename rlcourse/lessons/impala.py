@@ -83,7 +83,7 @@ class LearnerConfig(WorkerConfig):
         needs="correction!=none",
     )
     lam: float = setting(1.0, "Extra fading of the traces, as in GAE", 0, 1)
-    learning_rate: float = setting(1e-3, "Adam's step size", 0, 1, slider=(1e-5, 0.1), log=True)
+    learning_rate: float = setting(3e-3, "Adam's step size", 0, 1, slider=(1e-5, 0.1), log=True)
     learning_rate_floor: float = setting(0.05, "Fraction of the rate left at the end", 0, 1)
     value_weight: float = setting(1.0, "Weight of the critic's loss", 0, 1000, slider=(0, 2))
     entropy_weight: float = setting(0.001, "Bonus for staying undecided", 0, 100, slider=(0, 0.05))
@@ -112,7 +112,7 @@ class Config(LearnerConfig):
     lesson: ClassVar = "impala"
     inherited_needs: ClassVar = {"queue_size": "backend!=inline"}
     presets: ClassVar = {
-        "CartPole-v1": {"total_steps": 500_000, "num_envs": 32},
+        "CartPole-v1": {"total_steps": 500_000, "num_envs": 32, "learning_rate": 1e-3},
         "Pendulum-v1": {
             "total_steps": 800_000,
             "num_envs": 64,
@@ -120,6 +120,7 @@ class Config(LearnerConfig):
             "activation": "relu",
             "gamma": 0.95,
             "lam": 0.9,
+            "learning_rate": 1e-3,
         },
         "MinAtar/Breakout-v1": PIXELS
         | {

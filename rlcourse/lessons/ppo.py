@@ -70,7 +70,16 @@ PRESETS: dict[str, dict] = {
         "learning_rate": 4e-3,
         "epochs": 3,
     },
-    "Acrobot-v1": {"total_steps": 150_000, "num_envs": 64, "rollout_steps": 32, "lam": 0.9},
+    "Acrobot-v1": {
+        "total_steps": 150_000,
+        "num_envs": 128,
+        "rollout_steps": 8,
+        "hidden_size": 32,
+        "hidden_layers": 1,
+        "learning_rate": 1e-2,
+        "epochs": 2,
+        "minibatch_size": 0,
+    },
     "LunarLander-v3": LONG
     | {"rollout_steps": 256, "gamma": 0.995, "epochs": 6, "entropy_weight": 0.01},
     "Hopper-v5": LONG | {"minibatch_size": 256, "activation": "relu"},

@@ -74,7 +74,9 @@ class SoftConfig(BaseConfig):
         fixed_by="learn_alpha",
     )
     learn_alpha: bool = setting(True, "Steer the temperature towards the target entropy")
-    reward_scale: float = setting(1.0, "Factor on rewards", 1e-8, 1e8, slider=(0.01, 100), log=True)
+    reward_scale: float = setting(
+        1.0, "Factor on rewards (0: automatic)", 0, 1e8, slider=(0, 10), log=True
+    )
     critics: int = setting(2, "Critics to take the minimum of", 1, 10, slider=(1, 4), fixed=True)
     value_network: bool = setting(False, "Bootstrap from a V network (first paper)", fixed=True)
 
@@ -188,6 +190,10 @@ class Agent(SoftAgent):
         return config.target_entropy * self._action_size
 
 
+def reward_factor(agent: SoftAgent, config: SoftConfig) -> float:
+    return config.reward_scale or 0.1 / agent.replay.typical_reward
+
+
 @torch.no_grad()
 def q_targets(agent: SoftAgent, batch: Batch, alpha: float, config: SoftConfig) -> Tensor:
     inputs = agent.normalizer(batch.next_observations)
@@ -195,7 +201,8 @@ def q_targets(agent: SoftAgent, batch: Batch, alpha: float, config: SoftConfig) 
         next_values, _ = agent.soft_values(agent.target, inputs, alpha)
     else:
         next_values = agent.target(inputs)[0]
-    return config.reward_scale * batch.rewards + config.gamma * next_values * ~batch.terminated
+    rewards = reward_factor(agent, config) * batch.rewards
+    return rewards + config.gamma * next_values * ~batch.terminated
 
 
 def update_critics(

@@ -53,12 +53,12 @@ class Config(BuiltOnBase, a2c.Config, ppo.Config):
     bases: ClassVar = {"a2c": a2c.Config, "ppo": ppo.Config}
     presets: ClassVar = {
         "KeyDoor-v0": {
-            "total_steps": 100_000,
+            "total_steps": 80_000,
             "gamma": 0.95,
+            "learning_rate": 1e-3,
             "learning_rate_floor": 1.0,
             "normalize_rewards": False,
             "normalize_advantages": False,
-            "sil_updates": 8,
             "batch_size": 128,
         }
     }

@@ -29,6 +29,7 @@ _QUICK = {"total_steps": 3000, "num_envs": 16, "rollout_steps": 2, "learning_rat
 _QUICK |= {"gamma": GAMMA, "lam": 0.5, "epochs": 2, "sil_updates": 1, "batch_size": 64}
 _QUICK |= {"warmup_steps": 500, "updates_per_step": 0.05, "tau": 0.2, "buffer_size": 5000}
 _QUICK |= {"alpha": 0.02, "learn_alpha": False, "penalty_weight": 0.1, "watch_steps": 0}
+_QUICK |= {"reward_scale": 1.0}
 # A Gaussian that is clipped finds its place only once its spread has shrunk, which takes longer.
 _FOR_BOUNDS = {"total_steps": 9000, "learning_rate": 1e-2, "updates_per_step": 0.03}
 _DRAWS = 400
@@ -174,6 +175,9 @@ def _values(run: Run, observations: torch.Tensor) -> torch.Tensor | None:
         scaler = getattr(agent, "reward_scaler", None)
         return agent.network.value(inputs) * (scaler.unit if scaler else 1.0)
     if hasattr(agent, "soft_values"):
-        scale = getattr(run.config, "reward_scale", 1.0)
+        from rlcourse.lessons.sac import reward_factor  # generated: the package must load without
+
+        config: Any = run.config
+        scale = reward_factor(agent, config) if hasattr(config, "reward_scale") else 1.0
         return agent.soft_values(agent.critics, inputs, 0.0)[0] / scale
     return None

@@ -14,7 +14,7 @@ _CHOICES = 5  # pushes, spread evenly from -1 to 1
 
 @dataclass
 class Line(gymnasium.Env[Any, Any]):
-    """A point on a line, in gusts. A push moves it, and a step costs its squared distance from 0."""
+    """A point on a line, moved by gusts and pushes. A step costs its squared distance from 0."""
 
     continuous: bool
     length: int = 25

@@ -57,9 +57,10 @@ class Setup:
     until: int | None = None
 
     def trained(self, module: Any, seed: int) -> Run:
-        run = start(
-            (module.Config, module.Agent, module.train), self.task, seed=seed, **self.settings
-        )
+        """No preset counts: the symptoms' limits belong to these settings."""
+        unset = {name: vars(module.Config())[name] for name in module.Config.preset_for(self.task)}
+        lesson = module.Config, module.Agent, module.train
+        run = start(lesson, self.task, seed=seed, **{**unset, **self.settings})
         return finished(run, self.until)
 
 
@@ -86,9 +87,19 @@ def healthy(setup: Setup, seed: int = 0) -> Run:
 
 
 _PPO = ("explained_variance", "value_loss", "entropy", "approximate_kl")
-_CARTPOLE = Setup("ppo", "CartPole-v1", {"total_steps": 50_000, "num_envs": 32}, _PPO)
+_CARTPOLE = Setup(
+    "ppo",
+    "CartPole-v1",
+    {"total_steps": 50_000, "num_envs": 32, "rollout_steps": 16, "hidden_size": 32}
+    | {"learning_rate": 4e-3, "epochs": 3},
+    _PPO,
+)
 _PENDULUM = Setup(
-    "ppo", "Pendulum-v1", {"total_steps": 80_000, "minibatch_size": 342, "epochs": 4}, _PPO
+    "ppo",
+    "Pendulum-v1",
+    {"total_steps": 80_000, "num_envs": 64, "rollout_steps": 32, "minibatch_size": 342}
+    | {"activation": "relu", "gamma": 0.97, "lam": 0.8, "learning_rate": 3e-3, "entropy_weight": 0},
+    _PPO,
 )
 _EXTENDED = replace(
     _PENDULUM, settings={**_PENDULUM.settings, "learning_rate_floor": 0}, until=130_000
@@ -96,7 +107,8 @@ _EXTENDED = replace(
 _SOFT = Setup(
     "sac",
     "Pendulum-v1",
-    {"total_steps": 5000, "updates_per_step": 0.25},
+    {"total_steps": 5000, "num_envs": 4, "learning_rate": 5e-3, "gamma": 0.98, "tau": 0.03}
+    | {"updates_per_step": 0.25, "learning_rate_floor": 0.1},
     ("entropy", "alpha", "q_value", "critic_loss"),
 )
 _LATE_RETURN = "the late return", _mean_in_fifth("return", 5)
