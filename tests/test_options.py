@@ -46,6 +46,7 @@ OTHER = {
     "buffer_size": 50,
     "decay_every": 200,
     "correction": "one_step",
+    "reward_scale": 0.5,
 }
 
 

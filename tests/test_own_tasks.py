@@ -73,9 +73,9 @@ def test_every_lesson_learns_an_untidy_task(lesson, scale, offset):
         return Untidy(continuous, scale, offset)
 
     settings = {"total_steps": 6000} | SPECS[lesson].easy
-    if (lesson, scale) in [("sac", 0.01), ("discrete_sac", 1000)]:
-        # They do not scale rewards, so the temperature or the critics have a long way to go.
-        settings = {"total_steps": 28_000 if lesson == "sac" else 14_000, "batch_size": 32}
+    if (lesson, scale) == ("sac", 0.01):
+        # It does not scale rewards, so the temperature has a long way to go.
+        settings = {"total_steps": 14_000, "batch_size": 32}
     if lesson in IMITATORS:
         teacher = make()
         settings["demos"] = rlcourse.record(lambda _: teacher.best(), lambda: teacher, episodes=50)

@@ -126,6 +126,19 @@ def test_targets_come_from_the_smallest_slow_copy_and_stop_at_a_termination(less
     torch.testing.assert_close(weights(agent.target), before.lerp(online, 0.25))
 
 
+@pytest.mark.parametrize("lesson", ["sac", "discrete_sac"])
+@pytest.mark.parametrize(("reward", "target"), [(-4000.0, -0.1), (0.002, 0.1), (0.0, 0.0)])
+def test_an_automatic_scale_brings_rewards_to_a_tenth(lesson, reward, target):
+    class Paid(Counter):
+        action_space = spaces.Box(-1, 1, (1,)) if lesson == "sac" else spaces.Discrete(2)
+
+        def step(self, action):
+            return self.count, reward, True, False, {}
+
+    agent, batch, config = trained(lesson, Paid, reward_scale=0)
+    torch.testing.assert_close(sac.q_targets(agent, batch, 0.0, config), torch.full((16,), target))
+
+
 @every_variant
 @pytest.mark.parametrize("terminated", [True, False])
 def test_q_converges_to_the_soft_value_through_a_time_limit_only(lesson, variant, terminated):
@@ -138,6 +151,7 @@ def test_q_converges_to_the_soft_value_through_a_time_limit_only(lesson, variant
             return self.count, 1.0, terminated, not terminated, {}
 
     settings = {"gamma": 0.5, "alpha": 1, "learn_alpha": False, "tau": 0.2, "learning_rate": 0.02}
+    settings |= {"reward_scale": 1}
     agent, batch, _ = trained(lesson, Still, updates_per_step=0.5, **settings, **variant)
     found = agent.q_values(agent.critics, agent.normalizer(batch.observations), batch.actions)
     assert found.mean().item() == pytest.approx(1 if terminated else 2 + math.log(2), abs=0.25)

@@ -197,7 +197,7 @@ def _summary(played: _Played, ends: np.ndarray) -> str:
         f"{len(rewards):,} random steps gave rewards from {rewards.min():g} to {rewards.max():g}."
     )
     if (size := np.abs(rewards).max()) and np.isfinite(size) and not 0.1 <= size <= 300:
-        text += f" With sac or discrete_sac, try reward_scale={1 / size:.1g}."
+        text += f" With sac, try reward_scale={1 / size:.1g}."
     if not len(ends):
         return text
     terminated = int(played.terminated.sum())

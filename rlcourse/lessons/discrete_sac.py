@@ -44,13 +44,12 @@ class Config(sac.ReplayConfig):
     lesson: ClassVar = "discrete_sac"
     presets: ClassVar = {
         "CartPole-v1": {
+            "total_steps": 150_000,
             "gamma": 0.98,
-            "learning_rate": 6e-3,
             "learning_rate_floor": 0.02,
-            "num_envs": 32,
-            "hidden_size": 32,
-            "tau": 0.3,
-            "updates_per_step": 0.03,
+            "num_envs": 16,
+            "tau": 0.2,
+            "updates_per_step": 0.04,
             "batch_size": 256,
             "reward_scale": 1.0,
             "alpha": 0.2,
@@ -61,7 +60,6 @@ class Config(sac.ReplayConfig):
     activation: str = "tanh"
     reward_scale: float = 0.0
     alpha: float = 0.003
-    learning_rate: float = 3e-3
     tau: float = 0.05
     updates_per_step: float = 0.08
     target_fraction: float = setting(

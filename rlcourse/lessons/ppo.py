@@ -72,13 +72,12 @@ PRESETS: dict[str, dict] = {
     },
     "Acrobot-v1": {
         "total_steps": 150_000,
-        "num_envs": 128,
-        "rollout_steps": 8,
+        "num_envs": 64,
+        "rollout_steps": 16,
         "hidden_size": 32,
-        "hidden_layers": 1,
-        "learning_rate": 1e-2,
-        "epochs": 2,
-        "minibatch_size": 0,
+        "learning_rate": 6e-3,
+        "epochs": 3,
+        "minibatch_size": 1024,
     },
     "LunarLander-v3": LONG
     | {"rollout_steps": 256, "gamma": 0.995, "epochs": 6, "entropy_weight": 0.01},

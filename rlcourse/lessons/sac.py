@@ -61,7 +61,7 @@ class SoftConfig(BaseConfig):
     num_envs: int = 8
     activation: str = "relu"
     gamma: float = setting(0.99, "Discount per step", 0, 1, slider=(0.8, 1))
-    learning_rate: float = setting(1e-3, "Adam's step size", 0, 1, slider=(1e-5, 0.1), log=True)
+    learning_rate: float = setting(3e-3, "Adam's step size", 0, 1, slider=(1e-5, 0.1), log=True)
     learning_rate_floor: float = setting(0.1, "Fraction of the rate left at the end", 0, 1)
     tau: float = setting(0.01, "How fast the targets follow", 1e-6, 1, slider=(1e-3, 1), log=True)
     alpha: float = setting(
@@ -122,6 +122,7 @@ class Config(ReplayConfig):
             "rollout_steps": 4,
             "hidden_size": 128,
             "updates_per_step": 0.125,
+            "learning_rate": 1e-3,
             "learning_rate_floor": 0.3,
             "tau": 0.02,
             "reward_scale": 0.1,

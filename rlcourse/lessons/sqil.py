@@ -55,7 +55,6 @@ class ImitationConfig(sac.Config, discrete_sac.Config, bc.CloningConfig):
         "blur": "cloning_steps",
     }
 
-    learning_rate: float = 3e-3
     tau: float = 0.05
     alpha: float = 0.05
     learn_alpha: bool = False
