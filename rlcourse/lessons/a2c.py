@@ -92,12 +92,12 @@ class Config(ActorCriticConfig):
     lesson: ClassVar = "a2c"
     presets: ClassVar = {
         "CartPole-v1": {
-            "total_steps": 300_000,
-            "num_envs": 128,
+            "total_steps": 120_000,
+            "num_envs": 32,
             "hidden_size": 32,
-            "learning_rate": 1e-2,
-            "entropy_weight": 0.05,
-            "entropy_floor": 1.0,
+            "learning_rate": 4e-3,
+            "normalize_advantages": False,
+            "entropy_weight": 0.001,
         },
         "Acrobot-v1": {"total_steps": 150_000, "num_envs": 32, "learning_rate": 2e-3, "lam": 0.9},
     }
