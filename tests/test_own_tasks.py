@@ -12,6 +12,7 @@ from rlcourse import UsageError
 from rlcourse.course import LESSONS, SPECS
 from rlcourse.display import replay
 from tests.tasks import IMITATORS, Counter
+from tools.untuned.scores import score
 
 
 class Untidy(gymnasium.Env):
@@ -83,6 +84,11 @@ def test_every_lesson_learns_an_untidy_task(lesson, scale, offset):
     assert run.evaluate(40).mean / (3 * scale) - offset > 0.7
     with pytest.raises(UsageError, match="cannot be drawn"):
         replay(run)
+
+
+@pytest.mark.parametrize(("lesson", "settings"), [("a2c", {}), ("impala", {"backend": "inline"})])
+def test_a_gaussian_finds_an_action_inside_its_range_untuned(lesson, settings):
+    assert score(lesson, "One step", 0, **settings) > 0.8
 
 
 def test_ppo_solves_the_lake_untuned():

@@ -63,6 +63,15 @@ def test_an_edit_takes_effect_and_every_parameter_gets_a_gradient(make, edit):
     assert all(part.any() for part in torch.autograd.grad(after.sum(), list(network.parameters())))
 
 
+def test_a_large_batch_gets_the_same_tanh_and_gradient_as_a_small_one():
+    activation = Trunk(spaces.Box(-1, 1, (3,)), BaseConfig(activation="tanh")).activation
+    values = torch.linspace(-100, 100, 20_001, requires_grad=True)
+    found, expected = activation(values), values.tanh()
+    torch.testing.assert_close(found, expected, atol=1e-6, rtol=0)
+    slopes = [torch.autograd.grad(outputs.sum(), values) for outputs in (found, expected)]
+    torch.testing.assert_close(*slopes, atol=1e-6, rtol=0)
+
+
 def test_hooks_see_a_layers_own_output_and_gradient():
     trunk, inputs, seen = Trunk(BOX, CONFIG), torch.randn(5, 4, requires_grad=True), []
     first = trunk.layers[0]

@@ -1,0 +1,36 @@
+"""Train each lesson with its defaults on the suite's tasks, and print a table of the scores."""
+
+import argparse
+import statistics
+from functools import partial
+
+from rlcourse.course import LESSONS
+from rlcourse.sweeps import over_seeds
+from tools.benchmark import SEEDS
+from tools.untuned.scores import applies, score
+from tools.untuned.tasks import TASKS
+
+
+def row(lesson: str, seeds: range) -> str:
+    trials = {task: partial(score, lesson, task) for task in TASKS if applies(lesson, task)}
+    cells = {
+        task: f"{statistics.median(scores):.2f} ({min(scores):.2f})"
+        for task, scores in over_seeds(trials, seeds).items()
+    }
+    return f"| {' | '.join([lesson, *(cells.get(task, '') for task in TASKS)])} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tools.untuned", description=__doc__)
+    parser.add_argument("lessons", nargs="*", metavar="LESSON", help="default: all")
+    parser.add_argument("--seeds", type=int, default=3, choices=range(1, len(SEEDS) + 1))
+    options = parser.parse_args()
+    if unknown := set(options.lessons) - set(LESSONS):
+        parser.error(f"no lesson {', '.join(sorted(unknown))}: choose from {', '.join(LESSONS)}")
+    print(f"| Lesson | {' | '.join(TASKS)} |\n|---|{'--:|' * len(TASKS)}")
+    for lesson in options.lessons or LESSONS:
+        print(row(lesson, SEEDS[: options.seeds]), flush=True)
+
+
+if __name__ == "__main__":
+    main()
