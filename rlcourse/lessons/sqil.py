@@ -58,6 +58,7 @@ class ImitationConfig(sac.Config, discrete_sac.Config, bc.CloningConfig):
     tau: float = 0.05
     alpha: float = 0.05
     learn_alpha: bool = False
+    target_fraction: float = 0.8
     reward_scale: float = setting(1.0, "Factor on rewards", 1e-8, 1e8, slider=(0.01, 100), log=True)
     batch_size: int = setting(
         128, "Rows per update, in two halves", 2, 2**20, slider=(16, 2048), log=True
