@@ -81,7 +81,7 @@ def _plot(seconds: dict[str, np.ndarray]) -> None:
     axes.set_yticks(range(len(seconds)), list(seconds))
     axes.invert_yaxis()
     style.label(axes, "training seconds to the target", title="dots: seeds. Bars: medians")
-    style.legend(axes, "upper right")
+    style.legend(axes, "lower left")
     (ROOT / "docs" / "race.png").write_bytes(figure.png())
 
 
