@@ -22,8 +22,10 @@ from tests.fake_gpu import Misplaced, SameDraws, fake_gpu
 from tests.tasks import IMITATORS, SMALL, same_state, small, task_for, weights
 from tools.sync import ROOT
 
+REAL = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("cuda", "mps")]
 
-@pytest.fixture(params=["fake", "cuda", "mps"])
+
+@pytest.fixture(params=["fake", *REAL])
 def gpu(request, monkeypatch):
     if request.param == "fake":
         with fake_gpu():

@@ -24,6 +24,12 @@ def publish(name: str, markdown: str) -> None:
     page.write_text(with_part(page, name, markdown), encoding="utf-8")
 
 
+def markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    """Names in the first column, and numbers in the others."""
+    rule = ["---"] + ["--:"] * (len(header) - 1)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
 def lessons_table(specs: Mapping[str, LessonSpec]) -> str:
     lines = ["| Lesson | You write | Your agent learns | After | Study | Training |"]
     lines.append("|---|---|---|---|--:|--:|")

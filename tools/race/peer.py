@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import stable_baselines3
@@ -11,7 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from tools.race.referee import Referee
+from tools.race.referee import Policy, Referee
 
 
 def _falling(start: float) -> Callable[[float], float]:
@@ -53,12 +53,12 @@ ZOO: dict[tuple[str, str], dict[str, Any]] = {
 }
 
 
-def _model(lesson: str, task: str, seed: int, settings: dict[str, Any]) -> Any:
+def model(lesson: str, task: str, seed: int, settings: dict[str, Any]) -> Any:
     def make(seed: int, budget: int, copies: int, normalize: bool = False, **rest: Any) -> Any:
         envs: Any = make_vec_env(task, copies, seed)
         envs = VecNormalize(envs, gamma=rest.get("gamma", 0.99)) if normalize else envs
         kind = getattr(stable_baselines3, lesson.upper())
-        return kind("MlpPolicy", envs, seed=seed, device="cpu", **rest)
+        return kind("MlpPolicy", envs, seed=seed, **{"device": "cpu"} | rest)
 
     spare: dict[str, Any] = (
         {"n_steps": 8, "batch_size": 8, "n_epochs": 1} if lesson == "ppo" else {}
@@ -68,10 +68,14 @@ def _model(lesson: str, task: str, seed: int, settings: dict[str, Any]) -> Any:
     return make(seed, **settings)  # the spare has left nothing to import or to set up
 
 
-class _Watch(BaseCallback):
+class _Judge(Protocol):
+    def finished(self, steps: int, policy: Policy, /) -> bool: ...
+
+
+class Watch(BaseCallback):
     """A rollout starts just after an update."""
 
-    def __init__(self, referee: Referee) -> None:
+    def __init__(self, referee: _Judge) -> None:
         super().__init__()
         self._referee, self._won = referee, False
 
@@ -90,19 +94,19 @@ class _Watch(BaseCallback):
 def race(lesson: str, referee: Referee, seed: int) -> float:
     """Train until the target is reached, and return the score there."""
     settings = ZOO[lesson, referee.task]
-    model = _model(lesson, referee.task, seed, settings)
+    trained = model(lesson, referee.task, seed, settings)
     referee.start()
-    model.learn(settings["budget"], _Watch(referee))
+    trained.learn(settings["budget"], Watch(referee))
     return referee.score
 
 
 def rate(lesson: str, task: str, steps: int, settings: dict[str, Any]) -> float:
     """Environment steps per second, after any warm-up, given the course's `settings`."""
-    model = _model(lesson, task, 0, translated(lesson, settings))
-    model.learn(settings.get("warmup_steps", 1))
-    first, began = model.num_timesteps, time.perf_counter()
-    model.learn(steps, reset_num_timesteps=False)
-    return (model.num_timesteps - first) / (time.perf_counter() - began)
+    trained = model(lesson, task, 0, translated(lesson, settings))
+    trained.learn(settings.get("warmup_steps", 1))
+    first, began = trained.num_timesteps, time.perf_counter()
+    trained.learn(steps, reset_num_timesteps=False)
+    return (trained.num_timesteps - first) / (time.perf_counter() - began)
 
 
 def translated(lesson: str, ours: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from rlcourse.course import SPECS
 from rlcourse.figures import style
 from rlcourse.sweeps.runner import Runner
 from tools.benchmark import SEEDS
-from tools.pages import ROOT, publish
+from tools.pages import ROOT, markdown_table, publish
 from tools.race import sides
 
 RACES = [("a2c", "CartPole-v1"), ("ppo", "CartPole-v1"), ("ppo", "Pendulum-v1")]
@@ -42,11 +42,6 @@ IDENTICAL: list[tuple[str, str, int, dict[str, Any]]] = [
 ]
 
 
-def _markdown(header: list[str], rows: list[list[str]]) -> str:
-    rule = ["---"] + ["--:"] * (len(header) - 1)
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
-
-
 def races() -> str:
     header = ["Race", "Times faster", "Seconds", "Steps", "Final score", "Peak MB", "Still there"]
     rows, ratios, seconds = [], [], {}
@@ -66,7 +61,7 @@ def races() -> str:
         print(*rows[-1], results[..., 0].T.round(2).tolist(), sep=" | ", flush=True)
     _plot(seconds)
     mean = f"**{statistics.geometric_mean(ratios):.1f}**"
-    return _markdown(header, [*rows, ["**Geometric mean**", mean, *[""] * 5]])
+    return markdown_table(header, [*rows, ["**Geometric mean**", mean, *[""] * 5]])
 
 
 def _plot(seconds: dict[str, np.ndarray]) -> None:
@@ -100,7 +95,7 @@ def identical() -> str:
             rows.append([f"{lesson.upper()} {task}", str(settings["hidden_size"])])
             rows[-1] += [f"{rate:,.0f}" for rate in rates]
             rows[-1].append(f"{np.median(ratios):.2f} ({ratios.min():.1f} to {ratios.max():.1f})")
-    return _markdown(["Run", "Units", "rlcourse", "Stable-Baselines3", "Times faster"], rows)
+    return markdown_table(["Run", "Units", "rlcourse", "Stable-Baselines3", "Times faster"], rows)
 
 
 def profile() -> str:
@@ -109,7 +104,7 @@ def profile() -> str:
         for lesson, task in RACES
     }
     rows = [[name, *(f"{share:.0%}" for share in parts.values())] for name, parts in found.items()]
-    return _markdown(["Run", *next(iter(found.values()))], rows)
+    return markdown_table(["Run", *next(iter(found.values()))], rows)
 
 
 def main() -> None:

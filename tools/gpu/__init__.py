@@ -1,0 +1,1 @@
+"""The report that a user with a GPU can send in."""

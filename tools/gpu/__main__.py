@@ -1,0 +1,3 @@
+from tools.gpu.report import main
+
+main()
