@@ -102,7 +102,8 @@ def main() -> None:
         hand_over(["-m", "rlcourse", "lab", "notebooks", "--", *options])
     if command == "test":
         # loadscope keeps a notebook's cells together and in order.
-        hand_over(["-m", "pytest", "--numprocesses=2", "--dist=loadscope", *options])
+        sharing = ["--numprocesses=2", "--dist=loadscope", "--no-loadscope-reorder"]
+        hand_over(["-m", "pytest", *sharing, *options])
 
 
 if __name__ == "__main__":

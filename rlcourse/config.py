@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from numbers import Real
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -153,6 +154,11 @@ class BaseConfig:
     @classmethod
     def settings(cls) -> dict[str, Setting]:
         """Each field's description. A subclass that only changes a default inherits the rest."""
+        return dict(cls._settings())
+
+    @classmethod
+    @lru_cache
+    def _settings(cls) -> dict[str, Setting]:
         described: dict[str, Setting] = {}
         for ancestor in reversed(cls.__mro__[:-1]):
             if issubclass(ancestor, BaseConfig):

@@ -1,3 +1,5 @@
+import compileall
+import gc
 import signal
 
 import pytest
@@ -18,6 +20,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.stem.removeprefix("test_") in QUICK:
             item.add_marker("quick")
+    # The short files come last, so that no worker is left waiting for the other's long one.
+    items.sort(key=lambda item: bool(item.get_closest_marker("quick")))
+    gc.freeze()  # or every full collection searches all that has been imported
+
+
+def pytest_sessionstart(session):
+    """Hundreds of processes will import the package, and Python may be set not to cache it."""
+    if not hasattr(session.config, "workerinput"):
+        compileall.compile_dir(session.config.rootpath / "rlcourse", quiet=2)
 
 
 @pytest.fixture(autouse=True)

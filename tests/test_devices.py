@@ -273,9 +273,8 @@ def test_the_larger_run_of_a_lesson_starts_on_the_gpu(gpu, lesson, extra, tmp_pa
 
     def one_update(*arguments, **settings):
         run = rlcourse.start(*arguments, **settings)
-        run.configure(
-            **{"impala": {"backend": "inline"}, "sac": {"warmup_steps": 0}}.get(lesson, {})
-        )
+        sooner = {"impala": {"backend": "inline", "workers": 1}, "sac": {"warmup_steps": 0}}
+        run.configure(rollout_steps=2, **sooner.get(lesson, {}))
         next(iter(run))
         return run
 

@@ -130,14 +130,21 @@ def test_a_bad_address_writes_nothing(url, cause, tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout(source, fork, tmp_path, monkeypatch):
+def installed(site):
+    """Every file, but for pip's notes of where it came from."""
+    files = (path for path in site.rglob("*") if path.is_file())
+    notes = ("direct_url.json", "RECORD")
+    return {path.relative_to(site): path.read_bytes() for path in files if path.name not in notes}
+
+
+def test_installed_outside_the_checkout_from_a_wheel_or_from_git(fork, tmp_path, monkeypatch):
     pip, alone = [sys.executable, "-m", "pip", "-q"], ["--no-deps", "--no-build-isolation"]
-    requirement, site = f"git+{fork.as_uri()}", tmp_path / "site"
-    if source == "wheel":
-        subprocess.run([*pip, "wheel", *alone, "--wheel-dir", tmp_path, fork], check=True)
-        (requirement,) = tmp_path.glob("*.whl")
-    subprocess.run([*pip, "install", *alone, "--target", site, requirement], check=True)
+    subprocess.run([*pip, "wheel", *alone, "--wheel-dir", tmp_path, fork], check=True)
+    (wheel,), site, other = tmp_path.glob("*.whl"), tmp_path / "site", tmp_path / "other"
+    for source, target in ((wheel, site), (f"git+{fork.as_uri()}", other)):
+        command = [*pip, "install", *alone, "--no-compile", "--target", target, source]
+        subprocess.run(command, check=True)
+    assert installed(site) == installed(other)
     monkeypatch.setenv("PYTHONPATH", str(site))  # which comes before the checkout
     monkeypatch.chdir(tmp_path)
     settings = {lesson: small(lesson) for lesson in LESSONS}

@@ -52,7 +52,8 @@ OTHER = {
 
 def started(lesson, env=None, code=None, **settings):
     config = find_lesson(code or lesson).Config(**small(lesson) | BASE.get(lesson, {}) | settings)
-    settings = {k: v for k, v in vars(config).items() if k not in config.idle_settings()}
+    idle = config.idle_settings()
+    settings = {name: value for name, value in vars(config).items() if name not in idle}
     return rlcourse.start(code or lesson, env or task_for(lesson), **settings)
 
 

@@ -24,7 +24,7 @@ ISOLATED += ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
 def test_on_loopback(tmp_path):
-    """Both scenarios at once, since the local one ends by waiting a minute for Ray to give up."""
+    """Both scenarios at once, since each spends much of its time waiting for Ray."""
     cannot = pytest.fail if os.environ.get("GITHUB_ACTIONS") else pytest.skip
     if not find_spec("ray"):
         cannot("Ray is not installed")
@@ -42,6 +42,8 @@ def run_isolated(scenario, folder):
         environment = {name: value for name, value in os.environ.items() if "RAY_" not in name}
         environment |= {"HOME": home, "RAY_TMPDIR": home, "RAY_USAGE_STATS_ENABLED": "0"}
         environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        if scenario == "local":  # Ray outlives a killed parent by this long: a minute by default
+            environment["RAY_gcs_rpc_server_reconnect_timeout_s"] = "15"
         script = [sys.executable, ROOT / "tests/ray_cluster.py", scenario, folder]
         subprocess.run([*ISOLATED, *script], env=environment, check=True, timeout=900)
 

@@ -52,6 +52,18 @@ CELLS = [
     "from rlcourse.course import Checker\n\ncheck = Checker('toy')",
     "check(half)",
 ]
+COMMANDS = """
+import sys
+from rlcourse.commands.cli import main
+
+for line in " ".join(sys.argv[1:]).split(" ; "):
+    try:
+        status = main(line.split())
+    except SystemExit as ending:
+        status = ending.code
+    assert not status, line
+    print("\\f")
+"""
 
 
 def links(path):
@@ -77,23 +89,32 @@ def test_a_lesson_is_added_as_two_files(tmp_path):
         command = [sys.executable, "-m", *words.split()]
         return subprocess.check_output(command, cwd=tmp_path, env=variables, text=True)
 
+    def commands(*lines):
+        """What each prints, from one process."""
+        return python(f"commands {' ; '.join(lines)}").split("\f")
+
+    (tmp_path / "commands.py").write_text(COMMANDS)
     python("tools.sync")
     assert "[A toy](notebooks/electives/toy.ipynb)" in (tmp_path / "README.md").read_text()
-    assert "A toy" in python("rlcourse train --help")
-    assert "toy on CartPole-v1" in python("rlcourse train toy --set total_steps=500 --out run")
-    assert "toy on CartPole-v1" in python("rlcourse evaluate run")
+    helped, trained, *_ = commands(
+        "train --help",
+        "train toy --set total_steps=500 --out run",
+        "init week",
+        "init colab --colab --exercises",
+    )
+    assert "A toy" in helped
+    assert "toy on CartPole-v1" in trained
     python("tools.benchmark toy")
     assert list(tmp_path.glob("tests/saved_runs/format*/toy/expected.json"))
     assert "5 passed" in python("pytest notebooks -k toy.ipynb")
 
-    python("rlcourse init week")
-    python("rlcourse init colab --colab --exercises")
     assert "set_up(" in nbformat.read(tmp_path / "colab/electives/toy.ipynb", 4).cells[0].source
     blank = tmp_path / "notebooks/exercises/electives/toy.ipynb"
     assert len(links(blank)) == 3
     for path in (blank, *tmp_path.glob("week/**/toy.ipynb")):
         assert links(path) and all(target.exists() for target in links(path))
-    python("rlcourse grade week/electives/toy.ipynb colab/electives/toy.ipynb --csv grades.csv")
+    grade = "grade week/electives/toy.ipynb colab/electives/toy.ipynb --csv grades.csv"
+    assert "toy on CartPole-v1" in commands("evaluate run", grade)[0]
     with (tmp_path / "grades.csv").open() as file:
         rows = [(row["lesson"], row["passed"], row["mistakes"]) for row in csv.DictReader(file)]
     assert rows == [("toy", "1", ""), ("toy", "0", "half: Not written yet.")]

@@ -14,8 +14,8 @@ from rlcourse.runs.history import History
 
 def refuse_if_too_large(config: BaseConfig, observation_space: Space, on_cpu: bool) -> None:
     """A low estimate: four copies of each observation, and each layer's inputs and outputs."""
-    codec, values = ObservationCodec(observation_space), vars(config)
-    values = {name: v for name, v in values.items() if name not in config.idle_settings()}
+    codec, idle = ObservationCodec(observation_space), config.idle_settings()
+    values = {name: value for name, value in vars(config).items() if name not in idle}
     stored = 4 * codec.size * codec.dtype().itemsize
     computed = on_cpu * 4 * config.hidden_size * 2 * config.hidden_layers
     rollout = config.num_envs * values.get("rollout_steps", 1) * values.get("unrolls_per_update", 1)

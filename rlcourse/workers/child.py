@@ -4,6 +4,7 @@ It is run as a script, and starts with the standard library alone. So it watches
 the slow imports begin, and the user's own script is never imported a second time.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -70,7 +71,10 @@ def main() -> None:
     parent, sys.path[:] = pickle.loads(greeting)
     inbox = _Inbox(requests, parent)
 
+    gc.disable()  # what importing PyTorch makes is there to stay, and slow to search for garbage
     kind, *given = pickle.loads(arguments)
+    gc.freeze()
+    gc.enable()
     worker = kind(*given)
     try:
         while (message := inbox.next()) is not None:
