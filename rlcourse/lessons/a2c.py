@@ -77,7 +77,7 @@ class ActorCriticConfig(BaseConfig):
     learning_rate_floor: float = setting(0.05, "Fraction of the rate left at the end", 0, 1)
     policy_weight: float = setting(1.0, "Weight of the actor's loss", 0, 1000, slider=(0, 2))
     value_weight: float = setting(1.0, "Weight of the critic's loss", 0, 1000, slider=(0, 2))
-    entropy_weight: float = setting(0.01, "Bonus for staying undecided", 0, 100, slider=(0, 0.3))
+    entropy_weight: float = setting(0.01, "Bonus for staying undecided", 0, 100, slider=(0, 1))
     entropy_floor: float = setting(
         0.0, "Fraction of that bonus left at the end", 0, 1, needs="entropy_weight"
     )
@@ -92,12 +92,14 @@ class Config(ActorCriticConfig):
     lesson: ClassVar = "a2c"
     presets: ClassVar = {
         "CartPole-v1": {
-            "total_steps": 120_000,
-            "num_envs": 32,
+            "total_steps": 240_000,
+            "num_envs": 128,
             "hidden_size": 32,
-            "learning_rate": 4e-3,
-            "normalize_advantages": False,
-            "entropy_weight": 0.001,
+            "learning_rate": 0.012,
+            "learning_rate_floor": 0.01,
+            "lam": 1.0,
+            "entropy_weight": 0.1,
+            "entropy_floor": 0.3,
         },
         "Acrobot-v1": {"total_steps": 150_000, "num_envs": 32, "learning_rate": 2e-3, "lam": 0.9},
     }

@@ -68,7 +68,10 @@ class Config(CloningConfig):
     lesson: ClassVar = "bc"
     inherited_needs: ClassVar = {"num_envs": "watch_steps"}
     counts: ClassVar = "gradient steps"
-    presets: ClassVar = {"Pendulum-v1": {"total_steps": 3000}, "Acrobot-v1": {"total_steps": 2000}}
+    presets: ClassVar = {
+        "Pendulum-v1": {"total_steps": 1500, "learning_rate": 6e-3},
+        "Acrobot-v1": {"total_steps": 1000, "learning_rate": 6e-3},
+    }
 
     total_steps: int = setting(
         10_000, "Gradient steps to train for", 1, 10**10 - 1, slider=(100, 100_000), log=True

@@ -45,14 +45,17 @@ class Config(sac.ReplayConfig):
     presets: ClassVar = {
         "CartPole-v1": {
             "total_steps": 150_000,
-            "gamma": 0.98,
+            "num_envs": 32,
+            "rollout_steps": 4,
+            "activation": "relu",
+            "gamma": 0.97,
+            "learning_rate": 8e-3,
             "learning_rate_floor": 0.02,
-            "num_envs": 16,
-            "tau": 0.2,
-            "updates_per_step": 0.04,
+            "tau": 0.4,
+            "updates_per_step": 0.014,
             "batch_size": 256,
             "reward_scale": 1.0,
-            "alpha": 0.2,
+            "alpha": 0.5,
             "target_fraction": 0.8,
         }
     }

@@ -41,19 +41,18 @@ def gradient_penalty(logits_of: Callable[[Tensor], Tensor], points: Tensor) -> T
     return 0.5 * slopes.square().sum(dim=1).mean()
 
 
+FEW = sqil.FEW | {"updates_per_step": 0.08, "learning_rate_floor": 0.05}
+FEW |= {"gamma": 0.97, "tau": 0.1, "penalty_weight": 1.0}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config(sqil.ImitationConfig):
     lesson: ClassVar = "dsac"
     plotted: ClassVar = ("reward_on_demos", "reward_on_agent", "discriminator_loss", "q_value")
     presets: ClassVar = {
-        "Pendulum-v1": {
-            "demo_episodes": 4,
-            "total_steps": 15_000,
-            "gamma": 0.97,
-            "penalty_weight": 1.0,
-        },
-        "Acrobot-v1": {"demo_episodes": 4, "total_steps": 15_000, "penalty_weight": 1.0},
-        "KeyDoor-v0": {"total_steps": 6000, "alpha": 0.2, "penalty_weight": 1.0},
+        "Pendulum-v1": FEW | {"total_steps": 20_000, "discriminator_rate": 2e-3},
+        "Acrobot-v1": FEW | {"total_steps": 16_000},
+        "KeyDoor-v0": sqil.MAZE | {"penalty_weight": 1.0},
     }
 
     discriminator_rate: float = setting(

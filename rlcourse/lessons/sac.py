@@ -108,11 +108,12 @@ class Config(ReplayConfig):
     presets: ClassVar = {
         "Pendulum-v1": {
             "total_steps": 10_000,
-            "num_envs": 4,
-            "updates_per_step": 0.36,
-            "learning_rate": 5e-3,
-            "gamma": 0.98,
-            "tau": 0.03,
+            "updates_per_step": 0.2,
+            "learning_rate": 8e-3,
+            "gamma": 0.97,
+            "tau": 0.1,
+            "reward_scale": 0.1,
+            "alpha": 0.02,
         },
         "LunarLanderContinuous-v3": {
             "total_steps": 500_000,

@@ -80,14 +80,20 @@ class ImitationConfig(sac.Config, discrete_sac.Config, bc.CloningConfig):
     )
 
 
+FEW = {"demo_episodes": 4, "num_envs": 16, "updates_per_step": 0.16}
+FEW |= {"learning_rate": 6e-3, "learning_rate_floor": 0.02}
+MAZE = {"total_steps": 5000, "updates_per_step": 0.15}
+MAZE |= {"learning_rate": 5e-3, "tau": 0.1, "alpha": 0.2}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config(ImitationConfig):
     lesson: ClassVar = "sqil"
     plotted: ClassVar = ("implied_reward_on_demos", "implied_reward_on_agent", "q_value", "entropy")
     presets: ClassVar = {
-        "Pendulum-v1": {"demo_episodes": 4, "total_steps": 25_000},
-        "Acrobot-v1": {"demo_episodes": 4, "total_steps": 15_000},
-        "KeyDoor-v0": {"total_steps": 6000, "alpha": 0.2},
+        "Pendulum-v1": FEW | {"total_steps": 20_000, "warmup_steps": 8000, "tau": 0.07},
+        "Acrobot-v1": FEW | {"total_steps": 10_000, "updates_per_step": 0.12, "tau": 0.1},
+        "KeyDoor-v0": MAZE,
     }
 
 
