@@ -16,7 +16,7 @@ from rlcourse.demos import shipped
 from rlcourse.reference import Experiment
 from rlcourse.runs.catalog import find_lesson
 from rlcourse.sweeps.runner import Runner
-from tools.benchmark import REFERENCE, SEEDS, landmarks
+from tools.benchmark import REFERENCE, STUDY_SEEDS, landmarks
 from tools.pages import publish
 from tools.scoring import scored
 
@@ -27,7 +27,7 @@ class Plan:
     methods: dict[str, tuple[str, dict[str, Any]]]  # by label: a lesson, and changes to its preset
     varied: str
     values: list[Any]
-    seeds: range = SEEDS
+    seeds: range = STUDY_SEEDS
     imitation: bool = True
 
     def defaults(self) -> dict[str, dict[str, Any]]:
@@ -45,7 +45,7 @@ _CORRECTIONS = {"V-trace": "vtrace", "one-step": "one_step", "none": "none"}
 PLANS = {
     "demonstrations": Plan("Pendulum-v1", _IMITATORS, "demo_episodes", [1, 4, 16]),
     "absorbing": Plan("KeyDoor-v0", _ONLINE, "absorbing", [True, False]),
-    "cheetah": Plan("HalfCheetah-v5", _CHEETAHS, "demo_episodes", [4], SEEDS[:3]),
+    "cheetah": Plan("HalfCheetah-v5", _CHEETAHS, "demo_episodes", [4], STUDY_SEEDS[:3]),
     "lag": Plan(
         "CartPole-v1",
         {

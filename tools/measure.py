@@ -26,7 +26,7 @@ from rlcourse.sweeps import over_seeds
 from rlcourse.sweeps.runner import Runner
 from rlcourse.workers import Workers
 from rlcourse.workers.wire import pack, unpack
-from tools.benchmark import SEEDS
+from tools.benchmark import STUDY_SEEDS
 from tools.memory import peak_megabytes
 from tools.scoring import scored
 
@@ -42,7 +42,7 @@ def variants() -> Rows:
         ("discrete_sac", "gumbel", True),
     ]
     for lesson, name, value in options:
-        runs = over_seeds(partial(scored, lesson, None, **{name: value}), SEEDS[:5])
+        runs = over_seeds(partial(scored, lesson, None, **{name: value}), STUDY_SEEDS[:5])
         scores = ", ".join(f"{run.score:.0f}" for run in runs)
         yield [lesson, f"`{name}={value}`", scores]
 
@@ -59,7 +59,7 @@ def maze() -> Rows:
     """Steps until 90 of the last 100 training episodes succeed, with SIL's preset."""
     yield ["Method", "Median", "Fastest", "Slowest"]
     for name, settings in [("A2C (`sil_updates=0`)", {"sil_updates": 0}), ("A2C with SIL", {})]:
-        steps = over_seeds(partial(_mastery, **settings), SEEDS)
+        steps = over_seeds(partial(_mastery, **settings), STUDY_SEEDS)
         yield [name, *(f"{figure(steps):,.0f}" for figure in (np.median, np.min, np.max))]
 
 

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 import rlcourse
-from tools.benchmark import SEEDS
+from tools.benchmark import STUDY_SEEDS
 from tools.pages import ROOT, publish
 
 
@@ -44,7 +44,7 @@ TABLES = {
 def _row(entry: Entry, jobs: int) -> str:
     env: Any = entry.task if "," not in entry.task else still_lake
     folder = ROOT / "runs" / "published" / f"{entry.lesson}.{entry.task.partition(',')[0]}"
-    given: dict[str, Any] = {"out": folder, "seeds": SEEDS[:3], "jobs": jobs, "device": "cpu"}
+    given: dict[str, Any] = {"out": folder, "seeds": STUDY_SEEDS[:3], "jobs": jobs, "device": "cpu"}
     if failures := rlcourse.sweep(entry.lesson, env, **given | entry.settings).failures:
         raise SystemExit("\n".join(failures.values()))
     runs = [rlcourse.load(path, env=env) for path in sorted(folder.glob("*/seed=*"))]

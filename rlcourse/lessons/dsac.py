@@ -52,7 +52,7 @@ class Config(sqil.ImitationConfig):
     presets: ClassVar = {
         "Pendulum-v1": FEW | {"total_steps": 20_000, "discriminator_rate": 2e-3},
         "Acrobot-v1": FEW | {"total_steps": 16_000},
-        "KeyDoor-v0": sqil.MAZE | {"penalty_weight": 1.0},
+        "KeyDoor-v0": sqil.MAZE | {"total_steps": 6500, "penalty_weight": 1.0},
     }
 
     discriminator_rate: float = setting(

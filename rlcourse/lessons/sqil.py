@@ -91,7 +91,7 @@ class Config(ImitationConfig):
     lesson: ClassVar = "sqil"
     plotted: ClassVar = ("implied_reward_on_demos", "implied_reward_on_agent", "q_value", "entropy")
     presets: ClassVar = {
-        "Pendulum-v1": FEW | {"total_steps": 20_000, "warmup_steps": 8000, "tau": 0.07},
+        "Pendulum-v1": FEW | {"total_steps": 24_000, "warmup_steps": 10_000, "tau": 0.07},
         "Acrobot-v1": FEW | {"total_steps": 10_000, "updates_per_step": 0.12, "tau": 0.1},
         "KeyDoor-v0": MAZE,
     }

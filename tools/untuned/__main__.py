@@ -1,4 +1,7 @@
-"""Train each lesson with its defaults on the suite's tasks, and print a table of the scores."""
+"""Train each lesson with its defaults on the suite's tasks, and print a table of the scores.
+
+A run of all lessons rewrites that table in the docs.
+"""
 
 import argparse
 import statistics
@@ -7,17 +10,18 @@ from functools import partial
 from rlcourse.course import LESSONS
 from rlcourse.sweeps import over_seeds
 from tools.benchmark import SEEDS
+from tools.pages import markdown_table, publish
 from tools.untuned.scores import applies, score
 from tools.untuned.tasks import TASKS
 
 
-def row(lesson: str, seeds: range) -> str:
+def row(lesson: str, seeds: range) -> list[str]:
     trials = {task: partial(score, lesson, task) for task in TASKS if applies(lesson, task)}
     cells = {
-        task: f"{statistics.median(scores):.2f} ({min(scores):.2f})"
+        task: f"{statistics.median(scores):.2f}" + f" ({min(scores):.2f})" * (len(seeds) > 1)
         for task, scores in over_seeds(trials, seeds).items()
     }
-    return f"| {' | '.join([lesson, *(cells.get(task, '') for task in TASKS)])} |"
+    return [lesson, *(cells.get(task, "") for task in TASKS)]
 
 
 def main() -> None:
@@ -27,9 +31,13 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.lessons) - set(LESSONS):
         parser.error(f"no lesson {', '.join(sorted(unknown))}: choose from {', '.join(LESSONS)}")
-    print(f"| Lesson | {' | '.join(TASKS)} |\n|---|{'--:|' * len(TASKS)}")
+    header, rows = ["Lesson", *TASKS], []
+    print(*header, sep=" | ")
     for lesson in options.lessons or LESSONS:
-        print(row(lesson, SEEDS[: options.seeds]), flush=True)
+        rows.append(row(lesson, SEEDS[: options.seeds]))
+        print(*rows[-1], sep=" | ", flush=True)
+    if not options.lessons:
+        publish("suite", markdown_table(header, rows))
 
 
 if __name__ == "__main__":
