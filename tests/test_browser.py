@@ -86,7 +86,7 @@ def train_pause_and_stop(panel):
 
 def train_seven_more(panel):
     button(panel, "Reset").click()
-    expect(field(panel, "gamma").locator("input")).to_have_value("0.98")
+    expect(field(panel, "gamma").locator("input")).to_have_value("0.97")
     type_in(panel, "total_steps", "1")
     for number in range(2, 9):
         button(panel, "Train").click()

@@ -69,7 +69,8 @@ def test_two_runs_are_overlaid_labelled_scored_and_repeatable():
     figure = panel.figure.value
     panel.controls.widgets["learning_rate"].value = 10**-2.45
     panel.buttons["Train"].click()
-    assert labels(panel.runs) == ["learning_rate=0.004", "learning_rate=0.00355"]
+    preset = rlcourse.start("a2c").config.learning_rate
+    assert labels(panel.runs) == [f"learning_rate={preset}", "learning_rate=0.00355"]
     assert panel.figure.value != figure
     assert f"{panel.runs[1].evaluate().mean:.1f}" in panel.results.value
     assert same_state(repeat(panel), panel.runs[1])

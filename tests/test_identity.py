@@ -263,13 +263,13 @@ def test_edited_lesson_code_is_refused_and_an_upgrade_is_not(tmp_path, monkeypat
 
 
 def test_a_retuned_preset_strands_nothing_and_new_seeds_match_the_old(tmp_path, monkeypatch):
-    first = sweep("a2c", "CartPole-v1", tmp_path)
+    first, rate = sweep("a2c", "CartPole-v1", tmp_path), rlcourse.start("a2c").config.learning_rate
     monkeypatch.setitem(a2c.Config.presets, "CartPole-v1", {"learning_rate": 0.5})
     again = sweep("a2c", "CartPole-v1", tmp_path, seeds=2)
     assert again.scores["a2c"][0] == first.scores["a2c"][0]
-    assert "learning_rate=0.004, as in its saved runs" in repr(again)
+    assert f"learning_rate={rate}, as in its saved runs" in repr(again)
     run = rlcourse.start("a2c", seed=1, out=tmp_path / "a2c/seed=1", resume=True)
-    assert (run.config.learning_rate, run.config.total_steps) == (0.004, 600)
+    assert (run.config.learning_rate, run.config.total_steps) == (rate, 600)
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def test_a_drive_must_be_mounted_and_is_written_less_often(tmp_path, monkeypatch
 @pytest.mark.parametrize("steps", [500, 1001])
 def test_a_budget_that_ends_in_the_warm_up_says_so(lesson, steps):
     with pytest.warns(UserWarning, match=r"learned nothing.*warmup_steps=1,000"):
-        rlcourse.train(lesson, total_steps=steps, progress=False)
+        rlcourse.train(lesson, total_steps=steps, warmup_steps=1000, progress=False)
 
 
 @pytest.mark.parametrize(

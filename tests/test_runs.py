@@ -199,7 +199,7 @@ def test_training_imports_no_plotting_widgets_or_checks():
 
 def test_pandas_reads_the_tables():
     pandas = pytest.importorskip("pandas")
-    run = rlcourse.train("a2c", total_steps=2000, progress=False)
+    run = rlcourse.train("a2c", total_steps=2000, num_envs=16, progress=False)
     for table in (run.history.metrics, run.history.episodes, deepcopy(run.history.metrics)):
         frame = pandas.DataFrame(table)
         assert list(frame) == list(table) and len(frame) == table.rows > 1

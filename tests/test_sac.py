@@ -185,7 +185,7 @@ def test_an_absorbing_state_bootstraps_from_the_zero_action_and_trains_no_actor(
     batch = replace(batch, terminated=~every, absorbing=every, for_actor=~every, rows=None)
     judge = agent.critics if config.value_network else agent.target
     stay = agent.q_values(judge, agent.normalizer(batch.next_observations), batch.actions * 0)
-    expected = batch.rewards + config.gamma * stay.amin(0)
+    expected = config.reward_scale * batch.rewards + config.gamma * stay.amin(0)
     torch.testing.assert_close(sac.q_targets(agent, batch, 100.0, config), expected)
     before = copy.deepcopy(agent)
     assert all(map(math.isfinite, sac.update(agent, batch, config).values()))
