@@ -46,7 +46,7 @@ def test_each_known_mistake_is_refused_by_its_own_name(lesson, name, diagnosis):
 
 
 def looped_gae(r, v, nv, terminated, truncated, *, gamma, lam):
-    result = torch.zeros(r.shape, dtype=torch.float64)
+    result = torch.zeros(r.shape)
     for n in range(r.shape[1]):
         for t in range(len(r)):
             for k in range(t, len(r)):

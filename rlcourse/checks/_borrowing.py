@@ -6,7 +6,8 @@ from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
-from rlcourse.checks.exercise import Exercise, Function
+from rlcourse.checks._results import Function
+from rlcourse.checks.exercise import Exercise
 
 _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
 
@@ -36,5 +37,7 @@ def _package_code(exercise: Exercise, function: Function) -> set[CodeType]:
         code
         for code in seen
         if code.co_filename.startswith(_PACKAGE)
-        and not code.co_filename.endswith(("shapes.py", "exercise.py", "_aliases.py"))
+        and not code.co_filename.endswith(
+            ("shapes.py", "exercise.py", "_results.py", "_aliases.py")
+        )
     }

@@ -1,17 +1,17 @@
 """An exercise, and how an attempt at it is judged: by its values and gradients on fixed inputs."""
 
-import traceback
-from collections.abc import Callable, Mapping, Sequence
+import copy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from rlcourse.checks import _crashes
+from rlcourse.checks._diagnoses import Evidence, pointer
+from rlcourse.checks._results import Case, Function, Result, Unusable, difference, inputs
 from rlcourse.errors import CourseError
-
-Case = Mapping[str, Any]
-Function = Callable[..., Any]
 
 
 class CheckFailed(CourseError, AssertionError):
@@ -24,77 +24,67 @@ def numbers(*shape: int, seed: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _Result:
-    value: Tensor
-    gradients: dict[str, Tensor]  # of the sum of the outputs
-    mixed: dict[str, Tensor]  # of an uneven sum: outputs such as a softmax's add up to a constant
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, _Result)
-            and _close(self.value, other.value)
-            and all(_close(mine, other.mixed[name]) for name, mine in self.mixed.items())
-        )
-
-
-def _close(a: Tensor, b: Tensor) -> bool:
-    return a.shape == b.shape and torch.allclose(
-        a.double(), b.double(), rtol=1e-4, atol=2e-5, equal_nan=True
-    )
-
-
-class _Unusable(Exception):
-    """The attempt gave nothing that could be compared."""
-
-
-@dataclass(frozen=True)
 class Exercise:
     solution: Function
     cases: Sequence[Case]  # arguments in the order of the signature; the simplest case first
     mistakes: Mapping[str, Function]  # what to tell a learner whose function behaves like this
-    differentiate: Sequence[str] = ()  # the arguments whose gradients must match as well
+    # The arguments whose gradients must match as well. For a module, it is that of its `weight`.
+    differentiate: Sequence[str] = ()
     keywords: Sequence[str] = ()  # the keyword-only arguments
     # Formulas that agree whenever probabilities sum to 1 may differ in their gradient by the
     # log-probabilities, but not by the logits, which is the one that trains the actor.
     from_logits: str | None = None
     shape_hint: str = ""  # added when the attempt fails to broadcast
     edition: int = 1  # of its lesson, that added it. Older notebooks are not graded on it
+    tolerance: float = 2e-5  # of a value, beside a relative 1e-4
 
-    def judge(self, attempt: Function) -> str | None:
-        """What is wrong with `attempt`, or None if nothing is."""
+    def judge(self, attempt: Function, reference: Function | None = None) -> str | None:
+        """What is wrong with `attempt`, or None if nothing is.
+
+        With the lesson's own solution as `reference`, more mistakes can be pointed to.
+        """
         try:
             results = self.results(attempt)
-        except _Unusable as problem:
+        except Unusable as problem:
             return str(problem)
         expected = self.results(self.solution)
-        kind, wanted_flags = results[0].value.dtype, expected[0].value.dtype == torch.bool
-        if (kind == torch.bool) != wanted_flags:
-            wanted = "flags, of type torch.bool" if wanted_flags else "floats"
-            return f"It returns {kind}, and should return {wanted}."
-        if results == expected:
-            return None
+        kinds = {result.value.dtype for result in results}
+        wanted = torch.bool if expected[0].value.dtype == torch.bool else torch.float32
+        if (torch.bool in kinds) != (wanted == torch.bool) or results == expected:
+            return _wrong_type(kinds - {wanted}, wanted)
         known = {diagnosis: self.results(wrong) for diagnosis, wrong in self.mistakes.items()}
         for diagnosis, theirs in known.items():
             if results == theirs:
                 return diagnosis
-        pairs = list(zip(self.cases, results, expected, strict=True))
-        wrong_values = [pair for pair in pairs if not _close(pair[1].value, pair[2].value)]
+        trios = list(zip(self.cases, results, expected, strict=True))
+        wrong_values = [trio for trio in trios if not trio[1].has_value(trio[2].value)]
         for diagnosis, theirs in known.items():  # a known mistake, and a missing detach besides
-            same = (_close(a.value, b.value) for a, b in zip(results, theirs, strict=True))
+            same = (a.has_value(b.value) for a, b in zip(results, theirs, strict=True))
             if wrong_values and all(same):
                 return diagnosis
         if not wrong_values and not any(g.any() for r in results for g in r.mixed.values()):
             return "The value is right, but no gradient flows at all. Too much is detached."
-        return _difference(*(wrong_values or [pair for pair in pairs if pair[1] != pair[2]])[0])
+        found = Evidence(
+            self.cases, results, expected, self._result, attempt, self.solution, reference
+        )
+        case, got, right = (wrong_values or [trio for trio in trios if trio[1] != trio[2]])[0]
+        try:
+            return difference(case, got, right, pointer(found))
+        except Unusable as problem:  # on being called again
+            return str(problem)
 
-    def results(self, function: Function) -> list[_Result]:
-        with torch.enable_grad():
-            return [self._result(function, case) for case in self.cases]
+    def results(self, function: Function) -> list[Result]:
+        return [self._result(function, case) for case in self.cases]
 
-    def _result(self, function: Function, case: Case) -> _Result:
-        given = {name: v.clone() if isinstance(v, Tensor) else v for name, v in case.items()}
-        leaves = {name: case[name].clone().requires_grad_() for name in self.differentiate}
-        given |= {name: leaf.clone() for name, leaf in leaves.items()}
+    @torch.enable_grad()
+    def _result(self, function: Function, case: Case) -> Result:
+        given, leaves = copy.deepcopy(dict(case)), {}
+        for name in self.differentiate:
+            if isinstance(given[name], nn.Module):
+                leaves[name] = given[name].weight
+            else:
+                leaves[name] = given[name].requires_grad_()
+                given[name] = leaves[name].clone()
         if self.from_logits:
             given[self.from_logits] = given[self.from_logits].log_softmax(-1).clone()
         untouched = {name: v.detach().clone() for name, v in given.items() if isinstance(v, Tensor)}
@@ -105,25 +95,33 @@ class Exercise:
             )
             gradients, mixed = (_gradients(value, leaves, last) for last in (1, 2))
         except Exception as error:
-            if type(error) is NotImplementedError:  # input() raises a subclass when grading
-                raise _Unusable("Not written yet.") from None
-            lines = [frame.line for frame in traceback.extract_tb(error.__traceback__)[1:2]]
-            where = f" in the line\n    {lines[0]}\n" if lines and lines[0] else ": "
-            hint = self.shape_hint if "must match the size" in str(error) else ""
-            raised = f"It raised {type(error).__name__}{where}{error}"
-            raise _Unusable("\n".join(filter(None, [raised, hint, _inputs(case)]))) from None
+            if _crashes.is_blank(error):
+                raise Unusable(_crashes.blank(error, getattr(function, "__name__", "?"))) from None
+            raise Unusable(f"{_crashes.raised(error, self.shape_hint)}\n{inputs(case)}") from None
         if not isinstance(value, Tensor):
             hint = "Is a return missing?" if value is None else "Keep to PyTorch's own functions."
             several = isinstance(value, list | tuple)
             hint = "Wrap it in torch.tensor or torch.stack." if several else hint
-            raise _Unusable(f"It returned {type(value).__name__}, not a tensor. {hint}")
+            hint = "Take its .values." if hasattr(value, "indices") else hint
+            raise Unusable(f"It returned {type(value).__name__}, not a tensor. {hint}")
         for name, original in untouched.items():
             if not torch.equal(original, given[name]):
-                raise _Unusable(
+                raise Unusable(
                     f"It changes its argument {name} in place, and the caller still needs that. "
                     "Write into a new tensor, and prefer x = x + y to x += y."
                 )
-        return _Result(value.detach(), gradients, mixed)
+        return Result(value.detach(), gradients, mixed, self.tolerance)
+
+
+def _wrong_type(kinds: set[torch.dtype], wanted: torch.dtype) -> str | None:
+    if not kinds:
+        return None
+    if wanted == torch.bool:
+        return f"It returns {kinds.pop()}, and should return flags, of type torch.bool."
+    return (
+        f"It returns {kinds.pop()}, and should return floats of type torch.float32, which the "
+        "networks work in. .float() converts to that."
+    )
 
 
 def _gradients(value: Any, leaves: dict[str, Tensor], last_weight: float) -> dict[str, Tensor]:
@@ -135,37 +133,3 @@ def _gradients(value: Any, leaves: dict[str, Tensor], last_weight: float) -> dic
         total, list(leaves.values()), retain_graph=True, materialize_grads=True
     )
     return dict(zip(leaves, found, strict=True))
-
-
-def _shown(value: Any) -> str:
-    if not isinstance(value, Tensor):
-        return repr(value)
-    if value.numel() > 16:
-        return f"a tensor of shape {list(value.shape)}"
-    return str((value.double().round(decimals=4) if value.is_floating_point() else value).tolist())
-
-
-def _inputs(case: Case) -> str:
-    return "Given\n" + "\n".join(f"    {name} = {_shown(value)}" for name, value in case.items())
-
-
-def _difference(case: Case, got: _Result, wanted: _Result) -> str:
-    if got.value.shape != wanted.value.shape:
-        what = (
-            f"The result should have shape {list(wanted.value.shape)}, not {list(got.value.shape)}."
-        )
-        return f"{what}\n{_inputs(case)}"
-    if not _close(got.value, wanted.value):
-        what, mine, right = "The values are not right.", got.value, wanted.value
-    else:
-        name = next(n for n, g in got.mixed.items() if not _close(g, wanted.mixed[n]))
-        what = f"The value is right, but its gradient with respect to {name} is not."
-        mine, right = got.gradients[name], wanted.gradients[name]
-        if _close(mine, right):  # the outputs' errors cancel, so these numbers would not help
-            return f"{what}\n{_inputs(case)}"
-    if mine.numel() > 16:
-        place = (mine - right).abs().nan_to_num(torch.inf).argmax()
-        index = [int(i) for i in torch.unravel_index(place, mine.shape)]
-        what += f" The largest error is at {index}."
-        mine, right = mine.flatten()[place], right.flatten()[place]
-    return f"{what}\n{_inputs(case)}\nit should be\n    {_shown(right)}\nbut is\n    {_shown(mine)}"

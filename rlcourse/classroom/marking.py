@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from rlcourse.course._checker import exercises_of, is_borrowed
+from rlcourse.course._checker import is_borrowed, problem_of
 
 
 def mark(lesson: str, name: str, statements: list[str], out: str) -> None:
@@ -31,7 +31,6 @@ def mark(lesson: str, name: str, statements: list[str], out: str) -> None:
 
 
 def problem_with(lesson: str, name: str, statements: list[str]) -> str | None:
-    exercise = exercises_of(lesson)[name]
     namespace: dict[str, Any] = {"__name__": "__main__"}
     failures = []
     with _empty_folder():
@@ -44,7 +43,7 @@ def problem_with(lesson: str, name: str, statements: list[str]) -> str | None:
                 failures.append(f"{type(error).__name__}: {error}")
         if not callable(attempt := namespace.get(name)):
             return f"Its cell raised {failures[-1]}" if failures else "It is not a function."
-        if problem := exercise.judge(attempt):
+        if problem := problem_of(lesson, name, attempt):
             return problem
         return "It calls the course's own answer." if is_borrowed(lesson, name, attempt) else None
 

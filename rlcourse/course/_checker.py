@@ -1,14 +1,17 @@
 """The `check` that a lesson calls."""
 
+import inspect
 import sys
 from collections.abc import Mapping
 from contextlib import closing
 from importlib import import_module
+from types import CodeType
 
 from rlcourse._util.tables import as_score
 from rlcourse.checks._borrowing import borrows
 from rlcourse.checks.exercise import CheckFailed, Exercise, Function
 from rlcourse.course._discovery import SPECS
+from rlcourse.course._kernel_hints import shorten_blanks
 from rlcourse.errors import unknown
 from rlcourse.reference import reference_band
 from rlcourse.runs.api import finished
@@ -23,11 +26,34 @@ def exercises_of(lesson: str) -> Mapping[str, Exercise]:
     return SPECS[lesson].exercises
 
 
+def _reference(lesson: str, name: str) -> Function | None:
+    try:
+        return getattr(import_module(f"rlcourse.lessons.{lesson}"), name)
+    except (ModuleNotFoundError, AttributeError):  # a new exercise, which is not exported yet
+        return None
+
+
+def problem_of(lesson: str, name: str, attempt: Function) -> str | None:
+    """What is wrong with an answer. If it calls an earlier one that is wrong, that is to blame."""
+    exercises = exercises_of(lesson)
+    problem = exercises[name].judge(attempt, _reference(lesson, name))
+    if problem and inspect.isfunction(function := inspect.unwrap(attempt)):
+        for earlier in list(exercises)[: list(exercises).index(name)]:
+            helper = function.__globals__.get(earlier)
+            called = callable(helper) and earlier in _names_in(function.__code__)
+            if called and (theirs := problem_of(lesson, earlier, helper)):  # type: ignore[arg-type]
+                return f"It calls {earlier}, so finish that one first.\n{earlier}: {theirs}"
+    return problem
+
+
+def _names_in(code: CodeType) -> set[str]:
+    inner = (_names_in(part) for part in code.co_consts if isinstance(part, CodeType))
+    return set(code.co_names).union(*inner)
+
+
 def is_borrowed(lesson: str, name: str, attempt: Function) -> bool:
     """Whether a right answer is the course's own, or only calls it."""
-    try:
-        reference = Checker(lesson).reference(name)
-    except (ModuleNotFoundError, AttributeError):  # a new exercise, which is not exported yet
+    if (reference := _reference(lesson, name)) is None:
         return False
     return attempt is reference or borrows(exercises_of(lesson)[name], attempt, reference)
 
@@ -37,6 +63,7 @@ class Checker:
 
     def __init__(self, lesson: str) -> None:
         self._lesson, self._exercises = lesson, exercises_of(lesson)
+        shorten_blanks()
 
     def __call__(self, attempt: Function) -> None:
         """Raise CheckFailed, naming the mistake, unless `attempt` is right."""
@@ -45,10 +72,11 @@ class Checker:
             theirs = sys._getframe(1).f_globals
             name = next((key for key in self._exercises if theirs.get(key) is attempt), name)
         exercise = self._exercise(name)
-        if problem := exercise.judge(attempt):
+        if problem := problem_of(self._lesson, name, attempt):
             raise CheckFailed(
                 f"{name}: {problem}\n\nEdit the function, run its cell, then run this check again. "
-                "To skip it, and train with the course's version, run:\n"
+                "To skip it, and train with the course's version, have this line above the "
+                "check, in the same cell:\n"
                 f'    {name} = check.reference("{name}")'
             )
         if is_borrowed(self._lesson, name, attempt):
@@ -90,6 +118,10 @@ class Checker:
             )
         if usually is not None and score.mean < usually:
             _try_other_seeds(run, usually)
+        else:
+            print(
+                f"✓ It has learned: a sound run reaches {at_least if usually is None else usually}."
+            )
 
     def _exercise(self, name: str) -> Exercise:
         if name not in self._exercises:

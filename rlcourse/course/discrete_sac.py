@@ -33,7 +33,11 @@ def _through(scores: Tensor) -> Tensor:
 EXERCISES = {
     "entropy": Exercise(
         _entropy,
-        [{"log_probs": tensor([[0.9, 0.1]]).log()}, {"log_probs": _LOG_PROBS}],
+        [
+            {"log_probs": tensor([[0.9, 0.1]]).log()},
+            {"log_probs": _LOG_PROBS},
+            {"log_probs": tensor([[0.0, -200.0]])},
+        ],
         {
             "The sign is flipped. A discrete entropy is never negative.": lambda p: -_entropy(p),
             "This averages -log p evenly. Weight each action by its probability.": (
@@ -88,6 +92,7 @@ EXERCISES = {
                 "softness": 1.0,
             },
             {"log_probs": _LOG_PROBS, "noise": numbers(4, 3, seed=3), "softness": 0.5},
+            {"log_probs": _LOG_PROBS, "noise": numbers(4, 3, seed=4), "softness": 20.0},
         ],
         {
             "This is the soft sample. The critic has only ever seen one-hot actions.": (
@@ -102,13 +107,20 @@ EXERCISES = {
             "The softmax lacks the noise. It must soften the same scores that the argmax sees.": (
                 lambda p, g, s: _hard(p + g) + _through(p / s) - _hard(p)
             ),
+            "Rounding gives a row of zeros when no share is above a half. Take the argmax.": (
+                lambda p, g, s: (
+                    _through((p + g) / s)
+                    - _hard(p + g)
+                    + ((p + g) / s).softmax(-1).detach().round()
+                )
+            ),
             "This ignores the softness.": lambda p, g, s: _through(p + g),
             "Only the noise is divided by the softness. Divide their sum.": (
                 lambda p, g, s: _through(p + g / s)
             ),
         },
         differentiate=("log_probs",),
-        shape_hint="one_hot guesses the number of choices from the actions, unless it is told.",
+        shape_hint="If you use one_hot, tell it the number of choices, or it guesses.",
     ),
 }
 

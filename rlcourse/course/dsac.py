@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
-from torch import Tensor, tensor
+from torch import Tensor, nn, tensor
 from torch.nn.functional import logsigmoid, softplus
 
 from rlcourse.checks.exercise import Exercise, numbers
@@ -17,11 +17,15 @@ def _cross_entropy(logits: Tensor, shown: Tensor) -> Tensor:
     return -logsigmoid(logits[shown]).mean() - logsigmoid(-logits[~shown]).mean()
 
 
-class _Curved:
+class _Curved(nn.Module):
     """A discriminator whose slope differs from point to point."""
 
-    def __call__(self, points: Tensor) -> Tensor:
-        return (points * torch.arange(1, points.shape[1] + 1)).sin().sum(1)
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(tensor([1.0, 2.0, 3.0]))
+
+    def forward(self, points: Tensor) -> Tensor:
+        return (points * self.weight).sin().sum(1)
 
     def __repr__(self) -> str:
         return "lambda x: sin(x[:, 0]) + sin(2 * x[:, 1]) + ..."
@@ -112,7 +116,10 @@ EXERCISES = {
     ),
     "gradient_penalty": Exercise(
         _penalty,
-        [{"logits_of": _Curved(), "points": numbers(rows, 3, seed=rows)} for rows in (2, 5)],
+        [
+            {"logits_of": _Curved(), "points": numbers(rows, 3, seed=rows).requires_grad_()}
+            for rows in (2, 5)
+        ],
         {
             "The penalty has no gradient, so it would train nothing. Pass create_graph=True.": (
                 lambda f, x: _penalty(f, x).detach()
@@ -130,7 +137,7 @@ EXERCISES = {
             ),
             "The length is not squared.": lambda f, x: 0.5 * _slopes(f, x).norm(dim=1).mean(),
         },
-        differentiate=("points",),
+        differentiate=("logits_of",),
     ),
 }
 

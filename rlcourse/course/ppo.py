@@ -108,6 +108,7 @@ EXERCISES = {
         _log_prob,
         [
             {"actions": tensor([[3.0]]), "mean": tensor([[0.0]]), "log_std": tensor([[0.0]])},
+            {"actions": tensor([[1.0]]), "mean": tensor([[0.0]]), "log_std": tensor([[-3.0]])},
             *(
                 {
                     "actions": numbers(*shape, seed=0),

@@ -64,7 +64,7 @@ EXERCISES = {
                 lambda z, a: _chosen(z, a) * (1 - z.softmax(-1))
             ),
         },
-        shape_hint="one_hot guesses the number of choices from the actions, unless it is told.",
+        shape_hint="If you use one_hot, tell it the number of choices, or it guesses.",
     ),
     "reward_to_go": Exercise(
         reward_to_go,
@@ -118,7 +118,6 @@ EXERCISES = {
                 lambda g: g - _others_mean(g)
             ),
         },
-        shape_hint="A sum drops its axis, unless it is given keepdim=True.",
     ),
     "reinforce_loss": Exercise(
         _loss,

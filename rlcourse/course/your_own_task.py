@@ -34,7 +34,7 @@ def row_maxima(scores: Tensor) -> Tensor:
 
 
 def _draws(seeds: int) -> Tensor:
-    return torch.randint(seeds, (200, seeds), generator=torch.Generator().manual_seed(0))
+    return torch.randint(seeds, (4000, seeds), generator=torch.Generator().manual_seed(0))
 
 
 def _improvement(first: Tensor, second: Tensor) -> Tensor:
@@ -90,6 +90,7 @@ EXERCISES = {
                 lambda s, d, f: _percentiles(s[d].mean(-1), 2.5, 97.5)
             ),
         },
+        tolerance=0.01,  # the ways to define a percentile differ by a rank or two
     ),
     "probability_of_improvement": Exercise(
         _improvement,

@@ -74,6 +74,7 @@ EXERCISES = {
                 lambda s, p: s * (1 - p).abs()
             ),
         },
+        tolerance=1e-9,  # a rate is a small number, and so is any floor under it
     ),
     "what_follows": Exercise(
         lambda next_values, terminated, truncated: next_values.masked_fill(terminated, 0),
@@ -137,7 +138,7 @@ EXERCISES = {
         [
             {"raw": tensor([[1.0]]), "raw_log_probs": tensor([-1.4])},
             {"raw": numbers(4, 2, seed=0), "raw_log_probs": numbers(4, seed=1)},
-            {"raw": tensor([[50.0]]), "raw_log_probs": tensor([-1.0])},
+            {"raw": tensor([[50.0], [-50.0]]), "raw_log_probs": tensor([-1.0, -1.0])},
         ],
         {
             "This is still the density of u, not that of tanh(u).": faults.action_log_prob,

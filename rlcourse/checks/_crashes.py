@@ -1,0 +1,77 @@
+"""An exception in a learner's code, in a few lines that point at the line."""
+
+import ast
+import linecache
+import traceback
+from pathlib import Path
+from traceback import FrameSummary
+
+import torch
+
+_LIBRARIES = Path(__file__).parents[1], Path(torch.__file__).parents[1], Path(ast.__file__).parent
+_BROADCAST = (
+    "Two shapes do not broadcast. Shapes are matched from their last axes, so a sum or mean that "
+    "is combined with its input needs keepdim=True, and a number per row needs [:, None]."
+)
+_FLAGS = "Flags have the type torch.bool: negate them with ~, and combine them with & and |."
+_HINTS = {  # by a part of PyTorch's message
+    "must match the size": _BROADCAST,
+    "operator, with a bool tensor": _FLAGS,
+    "operator, with two bool tensors": _FLAGS,
+    "operator, on a bool tensor": _FLAGS,
+    "Boolean value of Tensor with more than one": (
+        "Python's if, and, or, not, min and max take one value. For each entry of a tensor there "
+        "are torch.where, &, |, ~, torch.minimum and torch.maximum."
+    ),
+    "torch.return_types": "With a dim, min, max and sort give values and indices. Take .values.",
+    "can be converted to Python scalars": "The module math takes one number. Use torch's function.",
+    "cannot be converted to Scalar": "One number was expected here, and this tensor has several.",
+    "must be Tensor, not float": "That function takes a tensor. For a plain number there is math.",
+    "is out of bounds for": "Do not count on an axis having a certain length.",
+    "only for scalar outputs": "Only one number can be differentiated. Sum the outputs first.",
+    "modified by an inplace operation": "Prefer x = x + y to x += y, which overwrites x.",
+}
+
+
+def own_frames(error: BaseException) -> list[FrameSummary]:
+    """The learner's part of the traceback, from the outside in."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return [f for f in frames if not any(map(Path(f.filename).is_relative_to, _LIBRARIES))]
+
+
+def is_blank(error: BaseException) -> bool:
+    """A subclass, or one from a library, is an ordinary error."""
+    last = traceback.extract_tb(error.__traceback__)[-1:]
+    return type(error) is NotImplementedError and last == own_frames(error)[-1:]
+
+
+def blank(error: BaseException, judged: str = "") -> str:
+    """What to say of `raise NotImplementedError`, in the function that is `judged` or another."""
+    frame = own_frames(error)[-1]
+    if _has_code_below(frame):
+        return (
+            f"{frame.name} still has the line `raise NotImplementedError`, so the code below that "
+            "never runs. Delete the line."
+        )
+    if not judged:
+        return f"{frame.name} is not written yet."
+    if frame.name == judged:
+        return "Not written yet."
+    return f"Not written yet: {frame.name}, which it calls."
+
+
+def _has_code_below(frame: FrameSummary) -> bool:
+    try:
+        tree = ast.parse("".join(linecache.getlines(frame.filename)))
+    except SyntaxError:  # a cell with IPython's own syntax
+        return False
+    bodies = (node.body for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    return any(statement.lineno == frame.lineno for body in bodies for statement in body[:-1])
+
+
+def raised(error: BaseException, shape_hint: str = "") -> str:
+    line = next((frame.line for frame in reversed(own_frames(error)) if frame.line), "")
+    where = f" in the line\n    {line}\n" if line else ": "
+    hint = next((hint for sign, hint in _HINTS.items() if sign in str(error)), "")
+    hint = f"{hint} {shape_hint}".strip() if hint is _BROADCAST else hint
+    return f"It raised {type(error).__name__}{where}{error}\n{hint}".strip()
