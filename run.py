@@ -99,7 +99,7 @@ def main() -> None:
         sys.exit(0 if command in ("-h", "--help") else 2)
     set_up()
     if command == "lab":
-        hand_over(["-m", "rlcourse", "lab", "notebooks", "--", *options])
+        hand_over(["-m", "rlcourse", "lab", "--", *options])
     if command == "test":
         # loadscope keeps a notebook's cells together and in order.
         sharing = ["--numprocesses=2", "--dist=loadscope", "--no-loadscope-reorder"]

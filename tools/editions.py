@@ -43,9 +43,12 @@ def exercises(notebook: NotebookNode, file_name: str) -> NotebookNode:
     edition.metadata.pop("rlcourse", None)
     out = "../" * (file_name.count("/") + 1)  # of notebooks/, or from the edition up to there
     note = (
-        "This is the exercise edition: where a function says `# your code here`, you "
+        "> **This is the exercise edition.** Where a function says `# your code here`, you "
         "write it. A check follows each one, and says how to go on if you are stuck. "
-        f"The [solved edition]({out}{file_name}) has the answers and all outputs."
+        f"The [solved edition]({out}{file_name}) has the answers and all outputs.\n>\n"
+        "> **Coming back?** After a restart the kernel knows nothing, and after a reload the "
+        "sliders may be gone. Select the cell where you stopped, and choose *Run > Run All Above "
+        "Selected Cell* (on Colab, *Runtime > Run before*)."
     )
     for cell in edition.cells:
         if cell.cell_type == "markdown":
@@ -55,5 +58,8 @@ def exercises(notebook: NotebookNode, file_name: str) -> NotebookNode:
             source = _replace_solutions(source, r"\1raise NotImplementedError  # your code here\n")
             way_on = r'# \1 = check.reference("\1")  # uncomment to skip\ncheck(\1)'
             cell.update(source=_CHECK.sub(way_on, source), outputs=[], execution_count=None)
+    first = edition.cells[0]
+    if first.cell_type == "markdown":
+        first.source = re.sub(r"\A# .*", r"\g<0> (exercises)", first.source)
     nbformat.validate(edition)
     return edition

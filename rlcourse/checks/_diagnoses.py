@@ -313,7 +313,7 @@ def _places(e: Evidence) -> Iterator[str]:
         masks = [found.get(name, torch.zeros_like(w)) for found, w in zip(regions, wrong)]  # noqa: B905
         if not any((w & ~mask).any() for w, mask in zip(wrong, masks, strict=True)):
             sizes[name] = sum(int(mask.sum()) for mask in masks)
-    name = min(sizes, key=sizes.__getitem__, default=None)
+    name = min(sizes, key=sizes.__getitem__, default="")
     count = sum(int(w.sum()) for w in wrong)  # a few errors lie in some region by chance
     if name and count > 1 and sizes[name] <= min(2 * count, 0.7 * sum(w.numel() for w in wrong)):
         yield f"It is wrong only {name}."

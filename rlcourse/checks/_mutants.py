@@ -179,8 +179,8 @@ def changes(node: ast.expr, tree: ast.FunctionDef) -> Iterator[_Change]:
         case ast.Constant(bool(flag)):
             yield str(not flag), "an option such as keepdim or create_graph were wrong"
         case ast.Constant(int(number) | float(number)):
-            for other in (1, 2 * number) if number == 0.5 else (number + 1, number - 1):
-                yield str(other), f"it had {other:g} where the formula has {number:g}"
+            for near in (1, 0.25) if number == 0.5 else (number + 1, number - 1):
+                yield str(near), f"it had {near:g} where the formula has {number:g}"
         case ast.Name(name, ast.Load()) if name in kinds:
             for other, kind in kinds.items():
                 if other != name and kind == kinds[name]:

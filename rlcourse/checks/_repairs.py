@@ -96,13 +96,13 @@ def _small_changes(node: ast.expr, tree: ast.FunctionDef) -> Iterator[tuple[str,
             if isinstance(left, ast.BinOp):
                 moved.append(ast.BinOp(left.left, left.op, ast.BinOp(left.right, op, right)))
                 moved.append(ast.BinOp(ast.BinOp(left.left, op, right), left.op, left.right))
-            for other in moved:
-                yield ast.unparse(other), "the brackets take in too much or too little"
+            for regrouped in moved:
+                yield ast.unparse(regrouped), "the brackets take in too much or too little"
         case ast.Call(function, arguments):
-            for kept in (getattr(function, "value", None), *arguments[:1]):
+            for inner in (getattr(function, "value", None), *arguments[:1]):
                 name = ast.unparse(function).rpartition(".")[2]
-                if kept:
-                    yield ast.unparse(kept), f"it is right without that `{name}`"
+                if inner:
+                    yield ast.unparse(inner), f"it is right without that `{name}`"
         case ast.Constant(int() | float()):
             for number in ("0", "0.5", "1", "2", "-1"):
                 yield number, "check the number"

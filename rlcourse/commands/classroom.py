@@ -19,7 +19,6 @@ from rlcourse.config import Setting
 from rlcourse.errors import UsageError, unknown
 
 NO_SANDBOX = "This runs the students' code with your rights. It is no sandbox."
-_LESSONS_FOLDER = "rlcourse-lessons"
 
 
 def _quoted(folder: Path) -> str:
@@ -89,18 +88,15 @@ def grade_command(options: argparse.Namespace) -> Report:
 
 
 def lab_command(options: argparse.Namespace) -> Report:
-    folder = Path(options.folder or ("notebooks" if Path("notebooks").is_dir() else "."))
+    from rlcourse.classroom import workplace
+
+    folder = Path(options.folder) if options.folder else workplace.usual_folder()
     if not folder.is_dir():
         raise UsageError(f"{folder} is not a folder. To make it: rlcourse init {_quoted(folder)}")
-    if options.folder is None and not any(folder.glob("*.ipynb")):  # installed, and no lessons yet
-        folder = Path(_LESSONS_FOLDER)
-        given = argparse.Namespace(folder=folder, exercises=False, colab=False, repo=None)
-        if not folder.exists():
-            print(init_command(given)["text"].partition("\n")[0], flush=True)
-    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder.resolve()}"]
-    if (folder / "00_reinforce.ipynb").exists():
-        command.append("--LabApp.default_url=/lab/tree/00_reinforce.ipynb")
+    command = [sys.executable, "-m", "jupyterlab", *workplace.lab_options(folder)]
     command += options.passed_on
+    workplace.explain_restarts()
+    sys.stdout.flush()
     if sys.platform != "win32":  # become JupyterLab: it gets the signals, and our memory is freed
         os.execv(sys.executable, command)
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for JupyterLab to answer

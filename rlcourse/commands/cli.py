@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
         return added
 
     lab = command("lab", "Open JupyterLab. Options after -- go to JupyterLab.")
-    lab.add_argument("folder", nargs="?", metavar="DIR", help="default: ./notebooks, or a copy")
+    lab.add_argument("folder", nargs="?", metavar="DIR", help="default: your own copy")
 
     init = command("init", "Copy the lessons into a folder. Nothing is overwritten.")
     init.add_argument("folder", metavar="DIR")

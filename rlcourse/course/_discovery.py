@@ -10,6 +10,8 @@ _FOLDERS = ("foundations", "", "projects")  # in the course's order. Any other f
 
 
 def _place(spec: LessonSpec) -> tuple[int, str]:
+    if spec.notebook == "start.ipynb":
+        return -1, spec.notebook
     return (*_FOLDERS, spec.folder).index(spec.folder), spec.notebook
 
 
