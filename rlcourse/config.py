@@ -120,6 +120,7 @@ class BaseConfig:
     cpu_only: ClassVar[str] = ""  # why the lesson cannot use a GPU, if it cannot
     with_own_demos: ClassVar[Mapping[str, Any]] = {}  # overrides a preset when `demos` is given
     inherited_needs: ClassVar[Mapping[str, str]] = {}  # more `needs`, for a parent's settings
+    unread: ClassVar[tuple[str, ...]] = ()  # the settings that a lesson's plain version lacks
 
     total_steps: int = setting(
         200_000, "Environment steps to train for", 1, 10**10 - 1, slider=(1e4, 1e7), log=True
@@ -206,7 +207,7 @@ class BaseConfig:
 
     def idle_settings(self) -> dict[str, str]:
         """The settings that do nothing, given the others, each with a reason: "with base=a2c"."""
-        return {}
+        return dict.fromkeys(self.unread, "in the plain version")
 
     def warn_if_idle(self, names: Iterable[str]) -> None:
         idle = self.idle_settings()

@@ -11,7 +11,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 QUICK = {"checks", "cli", "config", "demos", "display", "envs", "impala", "losses"}
-QUICK |= {"bases", "diagnoses", "plain_parts", "released"}
+QUICK |= {"bases", "diagnoses", "plain_parts", "plain_versions", "released"}
 QUICK |= {"parts", "replay", "returns", "sac", "sil", "storage", "sync"}
 
 

@@ -10,6 +10,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from torch.nn import functional
 
 from rlcourse.checks import CheckFailed
+from rlcourse.checks.procedure import Procedure
 from rlcourse.course import Checker
 from tests.test_checks import EXERCISES, check
 
@@ -72,7 +73,9 @@ def test_a_near_miss_is_refused(lesson, name, function, words):
         check(lesson, name, function)
 
 
-@pytest.mark.parametrize(("lesson", "name"), EXERCISES)
+@pytest.mark.parametrize(
+    ("lesson", "name"), [key for key, one in EXERCISES.items() if not isinstance(one, Procedure)]
+)
 def test_no_answer_may_be_in_double_precision(lesson, name):
     right = Checker(lesson).reference(name)
     with pytest.raises(CheckFailed, match="float64, and should"):

@@ -8,6 +8,7 @@ import torch
 from rlcourse.checks._mutants import mutants
 from rlcourse.checks._results import Unusable
 from rlcourse.checks.exercise import Exercise
+from rlcourse.checks.procedure import Cases
 from rlcourse.course import Checker
 from tests.test_checks import EXERCISES
 
@@ -26,6 +27,13 @@ def shaken(value, generator):
     return other.requires_grad_(value.requires_grad)
 
 
+def more_of(cases):
+    if isinstance(cases, Cases):
+        return Cases(cases.make, 3 * len(cases))
+    generator = torch.Generator().manual_seed(0)
+    return [{k: shaken(v, generator) for k, v in case.items()} for case in [*cases] * 8]
+
+
 def outcome(exercise, function):
     try:
         return exercise.results(function)
@@ -34,9 +42,7 @@ def outcome(exercise, function):
 
 
 def wrongly_accepted(exercise, solution):
-    generator = torch.Generator().manual_seed(0)
-    cases = [{k: shaken(v, generator) for k, v in case.items()} for case in [*exercise.cases] * 8]
-    wider = replace(exercise, cases=cases)
+    wider = replace(exercise, cases=more_of(exercise.cases))
     expected, widely = exercise.results(exercise.solution), wider.results(solution)
     changed = list(mutants(solution))
     assert changed

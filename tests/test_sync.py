@@ -89,11 +89,15 @@ def test_each_blank_says_not_written_yet_and_the_reference_goes_on(lesson):
     code = [cell.source for cell in cells if cell.cell_type == "code"]
     blanks = [index for index, source in enumerate(code) if "# your code here" in source]
     hints = sum(cell.source.count("<details><summary>Hint") for cell in cells)
-    assert 3 <= len(blanks) == hints <= 5
-    namespace = {}
+    assert len(blanks) == hints == len(SPECS[lesson].exercises)
+    namespace = {"__name__": "__main__"}
     exec("\n".join(code[:3]), namespace)
-    for index in blanks:
-        exec(code[index], namespace)
+    solved = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    for index in range(3, max(blanks) + 1):
+        if solved[index].startswith("# export\n"):
+            exec(code[index], namespace)
+        if index not in blanks:
+            continue
         with pytest.raises(CheckFailed, match="Not written yet"):
             exec(code[index + 1], namespace)
         exec(re.sub("^# ", "", code[index + 1]), namespace)

@@ -1,11 +1,13 @@
 """What is generated from a lesson's notebook: its module and its exercise edition."""
 
 import copy
+import posixpath
 import re
 
 import nbformat
 from nbformat import NotebookNode
 
+from rlcourse.course import LessonSpec
 from rlcourse.lessons import _released
 
 _SOLUTION = re.compile(r"^( *)# solution\n(.*?)^ *# end solution$\n?", re.MULTILINE | re.DOTALL)
@@ -35,6 +37,15 @@ def module(notebook: NotebookNode, lesson: str, file_name: str) -> str:
         cells.append(_FOOTER.format(lesson))
     header = f'"""Generated from notebooks/{file_name} by tools/sync.py. Edit the notebook."""'
     return header + "\n\n" + "\n\n\n".join(cells) + "\n"
+
+
+def link_onward(notebook: NotebookNode, spec: LessonSpec, following: LessonSpec | None) -> None:
+    """End the lesson with a link to the next."""
+    notebook.cells = [cell for cell in notebook.cells if cell.id != "next"]
+    if following:
+        link = posixpath.relpath(following.notebook, spec.folder or ".")
+        words = f"---\n\n**Next: [{following.label}]({link})**"
+        notebook.cells.append(nbformat.v4.new_markdown_cell(words, id="next"))
 
 
 def exercises(notebook: NotebookNode, file_name: str) -> NotebookNode:

@@ -40,8 +40,11 @@ def tidy(notebook: NotebookNode) -> None:
     """Drop what varies by machine, and widget views, which say "model not found" when reopened."""
     own = {key: value for key, value in notebook.metadata.items() if key == "rlcourse"}
     notebook.metadata = from_dict(_METADATA | own)
-    for cell in notebook.cells:
+    sections = [i for i, cell in enumerate(notebook.cells) if cell.source.startswith("## ")]
+    for index, cell in enumerate(notebook.cells):
         cell.metadata = from_dict({key: v for key, v in cell.metadata.items() if key == "tags"})
+        if cell.cell_type == "code" and index < min(sections, default=0):  # the imports
+            cell.metadata["jupyter"] = {"source_hidden": True}
         for output in cell.get("outputs", []):
             output.get("data", {}).pop(_WIDGET, None)
         if "outputs" in cell:  # a finished bar leaves an empty one

@@ -81,8 +81,10 @@ def sync(
     if problems := list(_faults(root, specs)):
         return problems
     problems, expected = write_readme(root, specs, check), set()
+    following = dict(zip(specs, list(specs.values())[1:], strict=False))
     for name, spec in specs.items():  # in order, since a lesson imports earlier ones
         notebook = _read(path := root / "notebooks" / spec.notebook)
+        editions.link_onward(notebook, spec, following.get(name))
         if name in refresh or "all" in refresh:
             _write(root, _wanted(root, name, spec.notebook, notebook), check)
             began = time.perf_counter()

@@ -1,5 +1,6 @@
 """Telling a learner's own answer from one that only calls the course's."""
 
+import inspect
 import os
 import sys
 from pathlib import Path
@@ -8,13 +9,18 @@ from typing import Any
 
 from rlcourse.checks._results import Function
 from rlcourse.checks.exercise import Exercise
+from rlcourse.checks.procedure import Procedure
 
 _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
 
 
 def borrows(exercise: Exercise, attempt: Function, reference: Function) -> bool:
     """Whether a right `attempt` runs the lesson's solution, or the package's version of it."""
-    answers = _package_code(exercise, exercise.solution) - _package_code(exercise, reference)
+    reference = inspect.unwrap(reference)
+    if isinstance(exercise, Procedure):  # it may be built from any of the package's parts
+        answers = {inspect.unwrap(reference.__globals__[name]).__code__ for name in exercise.twins}
+    else:
+        answers = _package_code(exercise, exercise.solution) - _package_code(exercise, reference)
     answers.add(reference.__code__)
     return bool(answers & _package_code(exercise, attempt))
 

@@ -31,6 +31,7 @@ _STEPS = {  # what is missing without a method or function of one tensor
     "softplus": "a softplus",
     "sqrt": "a square root",
     "square": "a square",
+    "standardize": "the standardising",
     "sum": "a sum",
 }
 _MIX_UPS = {
@@ -181,6 +182,11 @@ def changes(node: ast.expr, tree: ast.FunctionDef) -> Iterator[_Change]:
         case ast.Constant(int(number) | float(number)):
             for near in (1, 0.25) if number == 0.5 else (number + 1, number - 1):
                 yield str(near), f"it had {near:g} where the formula has {number:g}"
+        case ast.Attribute(ast.Name(owner), field, ast.Load()) if owner not in ("torch", "math"):
+            parts = (part for part in ast.walk(tree) if isinstance(part, ast.Attribute))
+            fields = {part.attr for part in parts if getattr(part.value, "id", "") == owner}
+            for other in sorted(fields - {field}):
+                yield f"{owner}.{other}", f"it used {other} in a place where {field} belongs"
         case ast.Name(name, ast.Load()) if name in kinds:
             for other, kind in kinds.items():
                 if other != name and kind == kinds[name]:
@@ -227,6 +233,8 @@ def _calls(node: ast.Call, named: _Naming) -> Iterator[_Change]:
     subject = owner if is_method else next(iter(node.args), None)
     if subject is None:
         return
+    if name in ("backward", "step", "zero_grad", "zeros_", "minimize", "polyak"):
+        yield "None", f"the call of {name} were missing"
     prefix = f"({ast.unparse(owner)})." if owner else ""
     given = [ast.unparse(part) for part in (*node.args, *node.keywords)]
     of = named(subject if is_method else node)
@@ -236,6 +244,8 @@ def _calls(node: ast.Call, named: _Naming) -> Iterator[_Change]:
 
     if name in _STEPS:
         yield ast.unparse(subject), f"{_STEPS[name]} were missing, on {of}"
+    if name in ("normalizer", "reward_scaler"):
+        yield given[0], f"{name} were left out"
     if name == "reversed":
         yield ast.unparse(subject), "the loop ran forwards. Each step needs the next one's result"
     for other in _MIX_UPS.get(name, ()) if owner else ():

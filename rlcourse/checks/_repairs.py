@@ -4,6 +4,7 @@ The learner is told the place and the kind of change, and is left to make it.
 """
 
 import ast
+import inspect
 import io
 import time
 import warnings
@@ -21,10 +22,16 @@ _TOPICS = {
     ast.Call: "which function it calls, or with what",
     ast.Constant: "the number",
     ast.Name: "which variable it uses",
+    ast.Attribute: "which field it uses",
 }
 
 
-def place(attempt: Function, reference: Function, is_right: Callable[[Function], bool]) -> str:
+def place(
+    attempt: Function,
+    reference: Function,
+    is_right: Callable[[Function], bool],
+    thorough: bool = True,
+) -> str:
     """A sentence about the piece, or nothing if none is found."""
     try:
         tree = syntax_of(attempt)
@@ -32,11 +39,11 @@ def place(attempt: Function, reference: Function, is_right: Callable[[Function],
         return ""
     if any(isinstance(node, ast.While) for node in ast.walk(tree)):  # a change might never end
         return ""
-    scope = reference.__globals__ | getattr(attempt, "__globals__", {})
+    scope = reference.__globals__ | getattr(inspect.unwrap(attempt), "__globals__", {})
     deadline = time.monotonic() + _SECONDS
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for index, code, words in _candidates(tree, syntax_of(reference)):
+        for index, code, words in _candidates(tree, syntax_of(reference), thorough):
             if time.monotonic() > deadline:
                 break
             if is_right(rebuilt(tree, index, code, scope)):
@@ -45,7 +52,7 @@ def place(attempt: Function, reference: Function, is_right: Callable[[Function],
 
 
 def _candidates(
-    tree: ast.FunctionDef, reference: ast.FunctionDef
+    tree: ast.FunctionDef, reference: ast.FunctionDef, thorough: bool
 ) -> Iterator[tuple[int, str, str]]:
     parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
     pieces = [
@@ -64,8 +71,17 @@ def _candidates(
         return _quote(node) + f" in {_quote(around)}" * (around is not node)
 
     for index, node in pieces:
+        fields = changes(node, reference) if isinstance(node, ast.Attribute) else ()
+        for code, _ in fields:
+            yield index, code, f"Look at {quoted(node)}: check {_TOPICS[ast.Attribute]}."
         for code, words in _small_changes(node, tree):
             yield index, code, f"Look at {quoted(node)}: {words}."
+    if not thorough:
+        return
+    for index, node in pieces:
+        for step in ("exp()", "log()", "detach()", "square()", "sqrt()", "abs()", "unsqueeze(-1)"):
+            words = f"Look at {quoted(node)}: one more step must be applied to that."
+            yield index, f"({ast.unparse(node)}).{step}", words
     whole = max(_size(node) for _, node in pieces) if pieces else 0
     theirs = list(_pieces_of(reference))
     for index, node in pieces:
@@ -109,8 +125,6 @@ def _small_changes(node: ast.expr, tree: ast.FunctionDef) -> Iterator[tuple[str,
     for other, _ in changes(node, tree):
         yield other, f"check {_TOPICS[type(node)]}"
     yield f"-{code}", "check the sign"
-    for step in ("exp()", "log()", "detach()", "square()", "sqrt()", "abs()", "unsqueeze(-1)"):
-        yield f"{code}.{step}", "one more step must be applied to that"
 
 
 def _pieces_of(reference: ast.FunctionDef) -> Iterator[str]:

@@ -10,6 +10,7 @@ from types import CodeType
 from rlcourse._util.tables import as_score
 from rlcourse.checks._borrowing import borrows
 from rlcourse.checks.exercise import CheckFailed, Exercise, Function
+from rlcourse.checks.procedure import Procedure
 from rlcourse.course._discovery import SPECS
 from rlcourse.course._kernel_hints import shorten_blanks
 from rlcourse.errors import unknown
@@ -40,10 +41,23 @@ def problem_of(lesson: str, name: str, attempt: Function) -> str | None:
     if problem and inspect.isfunction(function := inspect.unwrap(attempt)):
         for earlier in list(exercises)[: list(exercises).index(name)]:
             helper = function.__globals__.get(earlier)
-            called = callable(helper) and earlier in _names_in(function.__code__)
+            called = callable(helper) and earlier in _reached(function)
             if called and (theirs := problem_of(lesson, earlier, helper)):  # type: ignore[arg-type]
                 return f"It calls {earlier}, so finish that one first.\n{earlier}: {theirs}"
     return problem
+
+
+def _reached(function: Function) -> set[str]:
+    """The names that it uses, also by way of the notebook's other functions."""
+    found: set[str] = set()
+    waiting = [function]
+    while waiting:
+        found |= (new := _names_in(waiting.pop().__code__) - found)
+        called = (
+            inspect.unwrap(f) for f in map(function.__globals__.get, new) if inspect.isfunction(f)
+        )
+        waiting += [f for f in called if getattr(f, "__globals__", None) is function.__globals__]
+    return found
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -87,6 +101,7 @@ class Checker:
             )
             return
         compared = "values and gradients" if exercise.differentiate else "values"
+        compared = "behaviour" if isinstance(exercise, Procedure) else compared
         count = len(exercise.cases)
         cases = {1: "the test case", 2: "both cases"}.get(count, f"all {count} cases")
         print(f"✓ {name}: right {compared} on {cases}.")
@@ -103,7 +118,8 @@ class Checker:
         """
         score = run.evaluate()
         print(f"Greedy policy on {run.task}: {score}.")
-        if band := reference_band(self._lesson, run.task):
+        changed = run.config.differences(type(run.config).for_task(run.task)).keys() - {"device"}
+        if not changed and (band := reference_band(self._lesson, run.task)):
             low, high = (f"{score:.0f}" for score in (min(band.scores), max(band.scores)))
             ends = f"at {low}" if low == high else f"between {low} and {high}"
             print(f"On {len(band.seeds)} seeds, the reference solution ends {ends}.")

@@ -1,5 +1,6 @@
 """The Python that repeats a run, or loads it."""
 
+import sys
 from collections.abc import Mapping
 from itertools import groupby
 from os import fspath
@@ -9,13 +10,18 @@ from rlcourse.bases import chosen_base
 from rlcourse.runs.catalog import find_lesson, is_lesson
 from rlcourse.runs.run import Run
 
-LIVE = "(Config, Agent, train)"
-
 
 def lesson_code(run: Run) -> str:
     """The run's own lesson, as an argument of `train`."""
     name = run.config.lesson
-    return repr(name) if is_lesson(name) and find_lesson(name) == run.origin.lesson else LIVE
+    if is_lesson(name) and find_lesson(name) == run.origin.lesson:
+        return repr(name)
+    held = vars(sys.modules["__main__"])  # a notebook has several versions, by their names
+    parts = zip(run.origin.lesson, ("Config", "Agent", "train"), strict=True)
+    names = [
+        x.__name__ if held.get(getattr(x, "__name__", "")) is x else usual for x, usual in parts
+    ]
+    return f"({', '.join(names)})"
 
 
 def recipe(run: Run, lesson: str, *, as_far_as_trained: bool, name: str = "run") -> str:
@@ -41,7 +47,7 @@ def recipe(run: Run, lesson: str, *, as_far_as_trained: bool, name: str = "run")
 def loading(run: Run, folder: str) -> str:
     """Python that opens the copy of `run` in `folder`."""
     env = [f"env={_env_code(run)}"] * (not isinstance(run.env, str))
-    lesson = [f"lesson={LIVE}"] * (lesson_code(run) == LIVE)
+    lesson = [f"lesson={lesson_code(run)}"] * lesson_code(run).startswith("(")
     return f"rlcourse.load({', '.join([repr(folder), *env, *lesson])})"
 
 

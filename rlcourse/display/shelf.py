@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcourse._util.tables import as_score
-from rlcourse.display.recipe import LIVE, lesson_code, recipe
+from rlcourse.display.recipe import lesson_code, recipe
 from rlcourse.envs.tasks import EnvSource
 from rlcourse.figures.labels import labels
 from rlcourse.figures.style import COLOURS
@@ -65,7 +65,7 @@ class Shelf:
                 entry.cleared = False
                 return entry
         earlier = sum(entry.run.env == run.env for entry in self.entries)
-        code = fingerprints.of_lesson(run.origin.lesson) if lesson_code(run) == LIVE else None
+        code = fingerprints.of_lesson(run.origin.lesson) if lesson_code(run)[0] == "(" else None
         self.entries.append(Entry(run, earlier + 1, code))
         return self.entries[-1]
 

@@ -66,6 +66,15 @@ def critic_loss(values: Tensor, targets: Tensor, *, huber: bool = False) -> Tens
     return losses.mean()
 
 
+def merged_moments(moments: Tensor, count: int, batch: Tensor) -> Tensor:
+    """The mean and variance [2, D] of `count` earlier rows and the rows of `batch` [B, D]."""
+    mean, variance = moments
+    share = len(batch) / (count + len(batch))
+    gap = batch.mean(dim=0) - mean
+    within = (1 - share) * variance + share * batch.var(dim=0, correction=0)
+    return torch.stack([mean + share * gap, within + share * (1 - share) * gap.square()])
+
+
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticConfig(BaseConfig):
     rollout_steps: int = setting(
@@ -119,6 +128,13 @@ class Config(ActorCriticConfig):
     )
 
 
+class PlainConfig(Config):
+    unread: ClassVar = (
+        *("huber", "actor_every", "target_critic", "tau"),
+        *("policy_weight", "normalize_rewards", "normalize_advantages"),
+    )
+
+
 class Agent(BaseAgent):
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
         super().__init__(observation_space, config)
@@ -132,6 +148,47 @@ class Agent(BaseAgent):
 
     def policy(self, observations: Tensor) -> Distribution:
         return self.network.actor(self.normalizer(observations))
+
+
+def schedules(agent: BaseAgent, config: ActorCriticConfig) -> tuple[float, float]:
+    progress = agent.step / config.total_steps
+    rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
+    return rate, decayed(config.entropy_weight, config.entropy_floor, progress)
+
+
+def diagnostics(values: Tensor, targets: Tensor, entropy: Tensor, norm: float) -> dict[str, float]:
+    return {
+        "entropy": entropy.item(),
+        "explained_variance": explained_variance(values, targets),
+        "value_loss": critic_loss(values, targets).item(),
+        "gradient_norm": norm,
+    }
+
+
+def plain_update(agent: Agent, rollout: Rollout, config: Config) -> dict[str, float]:
+    """One gradient step on this rollout, for the actor and the critic together."""
+    rate, bonus = schedules(agent, config)
+    policy, values = agent.network(agent.normalizer(rollout.observations))  # values: [T, N]
+    with torch.no_grad():
+        next_values = agent.network.value(agent.normalizer(rollout.next_observations))
+        rewards = agent.reward_scaler(rollout.rewards)
+        ends = rollout.terminated, rollout.truncated
+        advantages = gae(rewards, values, next_values, *ends, gamma=config.gamma, lam=config.lam)
+        targets = values + advantages
+    actor = actor_loss(policy.log_prob(rollout.actions), standardize(advantages))
+    entropy = policy.entropy().mean()
+    loss = actor + config.value_weight * critic_loss(values, targets) - bonus * entropy
+    norm = agent.optimizer.minimize(loss, rate, config.max_grad_norm)
+    return diagnostics(values, targets, entropy, norm)
+
+
+def plain_train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
+    while True:
+        rollout = collect(agent, envs, config.rollout_steps)
+        agent.reward_scaler.update(rollout, config.gamma)
+        metrics = plain_update(agent, rollout, config)
+        agent.normalizer.update(rollout.observations)
+        yield Progress(agent.step, metrics)
 
 
 @torch.no_grad()

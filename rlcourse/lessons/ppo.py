@@ -1,7 +1,7 @@
 """Generated from notebooks/02_ppo.ipynb by tools/sync.py. Edit the notebook."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -15,7 +15,7 @@ from rlcourse.config import setting
 from rlcourse.data import Progress, Rollout, mean_metrics
 from rlcourse.distributions import Distribution, Gaussian
 from rlcourse.envs import Envs
-from rlcourse.lessons.a2c import ActorCriticConfig
+from rlcourse.lessons.a2c import ActorCriticConfig, schedules
 from rlcourse.losses import explained_variance, value_loss
 from rlcourse.networks import ActorCritic
 from rlcourse.normalization import RewardScaler, standardize
@@ -107,6 +107,13 @@ class Config(ActorCriticConfig):
     )
 
 
+class PlainConfig(Config):
+    unread: ClassVar = (
+        *("target_kl", "value_clip", "clip_floor"),
+        *("policy_weight", "normalize_rewards", "normalize_advantages"),
+    )
+
+
 class Agent(BaseAgent):
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
         super().__init__(observation_space, config)
@@ -126,6 +133,11 @@ def log_prob(policy: Distribution, actions: Tensor) -> Tensor:
     return policy.log_prob(actions)  # for discrete actions, an entry of the log-softmax
 
 
+def shuffled_groups(rows: int, size: int) -> Sequence[Tensor]:
+    """A list or tuple of tensors of row numbers: the minibatches of one epoch."""
+    return torch.randperm(rows).split(size)
+
+
 class Samples(NamedTuple):
     inputs: Tensor  # [B, D]: the observations, normalised
     actions: Tensor  # [B] or [B, A]
@@ -133,6 +145,58 @@ class Samples(NamedTuple):
     old_values: Tensor  # [B]
     advantages: Tensor  # [B]
     targets: Tensor  # [B]
+
+
+@torch.no_grad()
+def plain_prepare(agent: Agent, rollout: Rollout, config: Config) -> Samples:
+    """All that the epochs need and must not recompute."""
+    inputs = agent.normalizer(rollout.observations)
+    policy, values = agent.network(inputs)
+    log_probs = log_prob(policy, rollout.actions)
+    next_values = agent.network.value(agent.normalizer(rollout.next_observations))
+    rewards, ends = agent.reward_scaler(rollout.rewards), (rollout.terminated, rollout.truncated)
+    advantages = gae(rewards, values, next_values, *ends, gamma=config.gamma, lam=config.lam)
+    targets = values + advantages
+    columns = inputs, rollout.actions, log_probs, values, standardize(advantages), targets
+    return Samples(*(column.flatten(0, 1) for column in columns))
+
+
+def diagnostics(ratios: Tensor, entropy: Tensor, clip: float) -> dict[str, float]:
+    return {
+        "approximate_kl": approximate_kl(ratios.detach()).item(),
+        "clip_fraction": ((ratios - 1).abs() > clip).float().mean().item(),
+        "entropy": entropy.item(),
+    }
+
+
+def plain_update(agent: Agent, samples: Samples, config: Config) -> dict[str, float]:
+    """Several epochs of gradient steps on these samples."""
+    rate, bonus = schedules(agent, config)  # from lesson 01
+    size = config.minibatch_size or len(samples.inputs)
+    reports = []
+    for _ in range(config.epochs):
+        for rows in shuffled_groups(len(samples.inputs), size):
+            policy, values = agent.network(samples.inputs[rows])
+            log_probs = log_prob(policy, samples.actions[rows])
+            ratios = probability_ratios(log_probs, samples.old_log_probs[rows])
+            actor = clipped_loss(ratios, samples.advantages[rows], config.clip)
+            critic = value_loss(values, samples.targets[rows])
+            entropy = policy.entropy().mean()
+            loss = actor + config.value_weight * critic - bonus * entropy
+            agent.optimizer.minimize(loss, rate, config.max_grad_norm)
+            reports.append(diagnostics(ratios, entropy, config.clip))
+    return mean_metrics(reports)
+
+
+def plain_train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
+    while True:
+        rollout = collect(agent, envs, config.rollout_steps)
+        agent.reward_scaler.update(rollout, config.gamma)
+        samples = plain_prepare(agent, rollout, config)
+        metrics = plain_update(agent, samples, config)
+        agent.normalizer.update(rollout.observations)
+        fit = explained_variance(samples.old_values, samples.targets)
+        yield Progress(agent.step, {"explained_variance": fit, **metrics})
 
 
 @torch.no_grad()

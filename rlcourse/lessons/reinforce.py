@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import torch
-from gymnasium import Space
-from torch import Tensor
+from gymnasium import Space, spaces
+from torch import Tensor, nn
 
 from rlcourse.agent import BaseAgent, acting
 from rlcourse.config import BaseConfig, setting
 from rlcourse.data import Progress
-from rlcourse.distributions import Distribution
+from rlcourse.distributions import Categorical, Distribution
 from rlcourse.envs import Envs
 from rlcourse.networks import Actor
 from rlcourse.optim import Adam, decayed
@@ -44,6 +44,16 @@ def reinforce_loss(log_probs: Tensor, weights: Tensor, running: Tensor) -> Tenso
     return -(log_probs * weights.detach() * running).sum(dim=0).mean()
 
 
+def policy_network(inputs: int, hidden: int, choices: int) -> nn.Module:
+    """A network that turns observations [..., inputs] into logits [..., choices]."""
+    last = nn.Linear(hidden, choices)
+    nn.init.zeros_(last.weight)
+    nn.init.zeros_(last.bias)
+    return nn.Sequential(
+        nn.Linear(inputs, hidden), nn.Tanh(), nn.Linear(hidden, hidden), nn.Tanh(), last
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config(BaseConfig):
     lesson: ClassVar = "reinforce"
@@ -63,14 +73,22 @@ class Config(BaseConfig):
     )
 
 
-class Agent(BaseAgent):
+class PlainConfig(Config):
+    unread: ClassVar = ("estimator", "hidden_layers", "activation", "normalize_observations")
+
+
+class PlainAgent(BaseAgent):
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
-        super().__init__(observation_space, config)  # gives us self.step and self.normalizer
-        self.actor = Actor(observation_space, action_space, config)
-        self.optimizer = Adam(self.actor.parameters())
+        super().__init__(observation_space, config)  # gives us self.step, which counts steps
+        assert isinstance(action_space, spaces.Discrete), (
+            "The plain version needs Discrete actions."
+        )
+        inputs = spaces.flatdim(observation_space)
+        self.network = policy_network(inputs, config.hidden_size, int(action_space.n))
+        self.optimizer = torch.optim.Adam(self.network.parameters())
 
     def policy(self, observations: Tensor) -> Distribution:
-        return self.actor(self.normalizer(observations))
+        return Categorical(self.network(observations))
 
 
 class Episodes(NamedTuple):
@@ -80,20 +98,70 @@ class Episodes(NamedTuple):
     running: Tensor  # [T, N]: False for the padding after an episode's end
 
 
-@torch.no_grad()
-def collect_episodes(agent: Agent, envs: Envs, max_steps: int) -> Episodes:
-    envs.reset(once=True)
+def play(agent: BaseAgent, envs: Envs, max_steps: int) -> Episodes:
+    """One episode in each copy."""
     running = torch.ones(envs.num_envs, dtype=torch.bool)
-    rows: list[tuple[Tensor, ...]] = []
-    while running.any() and len(rows) < max_steps:
+    rows = []
+    for _ in range(max_steps):
         observations = envs.observations  # [N, D]
-        with acting(agent, same_layers=True):  # switches off any dropout that you add
-            actions = agent.policy(observations).sample()  # [N]
+        actions = agent.policy(observations).sample()  # [N]
         step = envs.step(actions)
         rows.append((observations, actions, step.rewards, running))
         running = running & ~(step.terminated | step.truncated)
-    envs.cut_off()  # log the episodes that max_steps interrupted, if any
+        if not running.any():
+            break
     return Episodes(*(torch.stack(column) for column in zip(*rows, strict=True)))
+
+
+@torch.no_grad()
+def collect_episodes(agent: BaseAgent, envs: Envs, max_steps: int) -> Episodes:
+    envs.reset(once=True)  # once: a copy that finishes will wait
+    with acting(agent, same_layers=True):  # switches off any dropout that you add
+        episodes = play(agent, envs, max_steps)
+    envs.cut_off()  # log the episodes that max_steps interrupted, if any
+    return episodes
+
+
+def diagnostics(
+    policy: Distribution, weights: Tensor, running: Tensor, loss: Tensor
+) -> dict[str, float]:
+    return {
+        "entropy": policy.entropy()[running].mean().item(),
+        "typical_weight": weights[running].abs().mean().item(),
+        "loss": loss.item(),
+    }
+
+
+def plain_update(agent: PlainAgent, episodes: Episodes, config: Config) -> dict[str, float]:
+    """One gradient step on these episodes."""
+    returns = reward_to_go(episodes.rewards, config.gamma)
+    weights = returns - leave_one_out_mean(returns)
+    policy = agent.policy(episodes.observations)
+    loss = reinforce_loss(policy.log_prob(episodes.actions), weights, episodes.running)
+    agent.optimizer.zero_grad()
+    loss.backward()
+    agent.optimizer.step()
+    return diagnostics(policy, weights, episodes.running, loss)
+
+
+def plain_train(agent: PlainAgent, envs: Envs, config: Config) -> Iterator[Progress]:
+    while True:
+        episodes = collect_episodes(agent, envs, config.max_episode_steps)
+        agent.step += int(episodes.running.sum())
+        progress = agent.step / config.total_steps
+        rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
+        agent.optimizer.param_groups[0]["lr"] = rate
+        yield Progress(agent.step, plain_update(agent, episodes, config))
+
+
+class Agent(BaseAgent):
+    def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
+        super().__init__(observation_space, config)  # also gives us self.normalizer
+        self.actor = Actor(observation_space, action_space, config)
+        self.optimizer = Adam(self.actor.parameters())
+
+    def policy(self, observations: Tensor) -> Distribution:
+        return self.actor(self.normalizer(observations))
 
 
 def step_weights(rewards: Tensor, config: Config) -> Tensor:

@@ -7,8 +7,10 @@ from torch import Tensor, tensor
 
 from rlcourse.checks.exercise import Exercise, numbers
 from rlcourse.course._spec import ANY_ACTIONS, LessonSpec
+from rlcourse.course.ppo import plain
 from rlcourse.distributions import Gaussian
 from rlcourse.figures import style
+from rlcourse.figures.flow import flow
 from rlcourse.losses import approximate_kl, clipped_policy_loss
 
 # Below, inside and above the clip range, each with a positive and a negative advantage.
@@ -149,10 +151,10 @@ SPEC = LessonSpec(
     title="PPO",
     notebook="02_ppo.ipynb",
     prerequisites=("a2c",),
-    minutes=75,
-    writes="Ratios, clipped loss, KL, Gaussian density",
+    minutes=120,
+    writes="The clipped loss, minibatches, the whole update",
     learns="Pendulum, Acrobot",
-    exercises=EXERCISES,
+    exercises=EXERCISES | plain.EXERCISES,
     actions=ANY_ACTIONS,
     targets={"Pendulum-v1": -200, "CartPole-v1": 475, "Acrobot-v1": -100},
     easy={"rollout_steps": 8},
@@ -206,3 +208,27 @@ def samples_on_clip_curve(
         )
         style.legend(axes, "upper left" if sign > 0 else "lower left")
     return figure
+
+
+def diagram() -> style.Picture:
+    boxes = {
+        "env": (0, 0, "environment", "N copies of\nthe environment"),
+        "rollout": (0, 1, "data", "rollout"),
+        "samples": (
+            0,
+            2,
+            "data",
+            "samples, made once:\nold log-probabilities,\nadvantages, targets",
+        ),
+        "batch": (1.2, 1, "data", "a minibatch,\nmany times over"),
+        "actor": (1.2, 0, "network", "actor"),
+        "critic": (1.2, 2, "network", "critic"),
+        "ratios": (2.15, 0, "data", "ratios\nnew over old"),
+        "clipped": (3.1, 0, "loss", "clipped_loss\nand the entropy bonus"),
+        "value": (3.1, 2, "loss", "value_loss"),
+    }
+    arrows = ["actor env 0 actions", "env rollout", "rollout samples", "samples batch 0 shuffled"]
+    arrows += ["batch actor", "batch critic", "actor ratios 0 new", "batch ratios 0 old"]
+    arrows += ["ratios clipped", "batch clipped 0 advantages", "batch value 0 targets"]
+    arrows += ["critic value 0 values"]
+    return flow(boxes, arrows, ["clipped ratios 0.4", "ratios actor 0.4", "value critic -0.15"])

@@ -8,7 +8,9 @@ from torch import Tensor, tensor
 
 from rlcourse.checks.exercise import Exercise, Function, numbers
 from rlcourse.course._spec import ANY_ACTIONS, LessonSpec
+from rlcourse.course.a2c import plain
 from rlcourse.figures import style
+from rlcourse.figures.flow import flow
 from rlcourse.losses import policy_gradient_loss, value_loss
 from rlcourse.returns import gae, td_errors
 
@@ -198,10 +200,10 @@ SPEC = LessonSpec(
     title="A2C",
     notebook="01_a2c.ipynb",
     prerequisites=("reinforce",),
-    minutes=75,
-    writes="TD errors, GAE, actor and critic losses",
+    minutes=120,
+    writes="GAE, the losses, a running normaliser, the update",
     learns="CartPole, Acrobot",
-    exercises=EXERCISES,
+    exercises=EXERCISES | plain.EXERCISES,
     actions=ANY_ACTIONS,
     targets={"CartPole-v1": 475, "Acrobot-v1": -100},
     easy={"rollout_steps": 2},
@@ -246,3 +248,27 @@ def bias_and_noise(
         style.label(axes, "λ", name)
     style.legend(panels[0])
     return figure
+
+
+def diagram() -> style.Picture:
+    boxes = {
+        "env": (0, 1, "environment", "N copies of\nthe environment"),
+        "rollout": (1, 1, "data", "rollout\nT steps of each"),
+        "actor": (1, 0, "network", "actor"),
+        "critic": (1, 2, "network", "critic"),
+        "gae": (2, 1, "data", "advantages\ngae"),
+        "targets": (3, 1, "data", "targets\nadvantages + values"),
+        "actor_loss": (3, 0, "loss", "actor_loss\nand the entropy bonus"),
+        "critic_loss": (3, 2, "loss", "critic_loss"),
+    }
+    arrows = [
+        "actor env 0 actions",
+        "env rollout",
+        "rollout actor",
+        "rollout critic",
+        "rollout gae",
+    ]
+    arrows += ["critic gae 0 values", "gae targets", "gae actor_loss 0 constants"]
+    arrows += ["targets critic_loss 0 constants", "actor actor_loss 0 log-probabilities"]
+    arrows += ["critic critic_loss 0 values"]
+    return flow(boxes, arrows, ["actor_loss actor 0.15", "critic_loss critic -0.15"])

@@ -8,8 +8,10 @@ from torch.nn.functional import one_hot
 
 from rlcourse.checks.exercise import Exercise, numbers
 from rlcourse.course._spec import ANY_ACTIONS, LessonSpec
+from rlcourse.course.reinforce import plain
 from rlcourse.distributions import Categorical
 from rlcourse.figures import style
+from rlcourse.figures.flow import flow
 from rlcourse.losses import policy_gradient_loss
 from rlcourse.returns import reward_to_go
 
@@ -164,10 +166,10 @@ SPEC = LessonSpec(
     title="REINFORCE",
     notebook="00_reinforce.ipynb",
     prerequisites=("start",),
-    minutes=60,
-    writes="Score, reward-to-go, baseline, loss",
+    minutes=120,
+    writes="A policy network, the collection loop, the update",
     learns="CartPole",
-    exercises=EXERCISES,
+    exercises=EXERCISES | plain.EXERCISES,
     actions=ANY_ACTIONS,
     targets={"CartPole-v1": 400},
 )
@@ -188,3 +190,18 @@ def gradient_clouds(estimates: Mapping[str, Tensor], exact: Tensor) -> style.Pic
     panels[0].set_ylabel("gradient for sprinting when tired", fontsize=style.FONT_SIZE)
     style.legend(panels[-1], "upper left")
     return figure
+
+
+def diagram() -> style.Picture:
+    boxes = {
+        "env": (0, 0, "environment", "N copies of\nthe environment"),
+        "policy": (0, 1.3, "network", "policy network"),
+        "episodes": (1, 0, "data", "whole episodes\nplay"),
+        "returns": (2, 0, "data", "rewards-to-go\nreward_to_go"),
+        "weights": (3, 0, "data", "minus the baseline\nleave_one_out_mean"),
+        "scores": (1.5, 1.3, "data", "log-probabilities\nof the actions taken"),
+        "loss": (3, 1.3, "loss", "reinforce_loss"),
+    }
+    arrows = ["env policy 0.3", "policy env 0.3", "env episodes", "episodes returns"]
+    arrows += ["returns weights", "weights loss 0 constants", "episodes scores", "policy scores"]
+    return flow(boxes, [*arrows, "scores loss"], ["loss scores -0.2", "scores policy -0.2"])

@@ -1,0 +1,136 @@
+"""An exercise that is judged by what it does to an agent, and not by one tensor that it returns."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlcourse.checks import _crashes
+from rlcourse.checks._repairs import place
+from rlcourse.checks._results import Case, Function, Result, Unusable, close, shown
+from rlcourse.checks.exercise import Exercise
+
+Effects = Mapping[str, Any]  # numbers, by a phrase such as "the critic's gradient"
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+class Cases(Sequence[Case]):
+    """The first few of `make(0)`, `make(1)` and so on, each made when it is first needed."""
+
+    def __init__(self, make: Callable[[int], Case], count: int) -> None:
+        self.make, self._count = cache(make), count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        with seeded(number := range(self._count)[index]):
+            return self.make(number)
+
+
+@dataclass(frozen=True, eq=False)
+class _Outcome(Result):
+    effects: dict[str, Tensor]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Outcome) and not self.differing(other)
+
+    def differing(self, other: "_Outcome") -> list[str]:
+        return [name for name, mine in self.effects.items() if not close(mine, other.effects[name])]
+
+
+def slips(solution: Function, messages: Mapping[str, str]) -> dict[str, Function]:
+    """The known mistakes of a solution that makes each on request, through its argument `slip`."""
+    return {message: partial(solution, slip=slip) for slip, message in messages.items()}
+
+
+def require(condition: object, message: str) -> None:
+    """For `observe`: what must hold before anything can be compared."""
+    if not condition:
+        raise Unusable(message)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Procedure(Exercise):
+    # From the returned value and the arguments as the call left them. The first that is wrong is
+    # reported, so causes come before their consequences.
+    observe: Callable[..., Effects]
+    twins: Sequence[str] = ()  # the lesson's functions that would do the work for the learner
+    edition: int = 2
+
+    def judge(self, attempt: Function, reference: Function | None = None) -> str | None:
+        try:
+            results: Any = self.results(attempt)
+        except Unusable as problem:
+            return str(problem)
+        if results == (expected := self.results(self.solution)):
+            return None
+
+        def behaves_like(wanted: list[Any], function: Function) -> bool:
+            try:
+                pairs = zip(self.cases, wanted, strict=True)
+                return all(self._result(function, case) == result for case, result in pairs)
+            except Unusable:
+                return False
+
+        for diagnosis, wrong in self.mistakes.items():
+            if behaves_like(results, wrong):
+                return diagnosis
+        where = reference and place(attempt, reference, partial(behaves_like, expected), False)
+        return f"{_first_difference(results, expected)} {where or ''}".strip()
+
+    @torch.enable_grad()
+    def _result(self, function: Function, case: Case) -> Result:
+        given = copy.deepcopy(list(case.values()))
+        try:
+            with seeded(0):
+                found = self.observe(function(*given), *given)
+                effects = {k: torch.as_tensor(v).detach().double() for k, v in found.items()}
+        except Unusable:
+            raise
+        except Exception as error:
+            if _crashes.is_blank(error):
+                raise Unusable(_crashes.blank(error, getattr(function, "__name__", "?"))) from None
+            raise Unusable(_crashes.raised(error, self.shape_hint)) from None
+        return _Outcome(torch.zeros(()), {}, {}, self.tolerance, effects)
+
+
+def _first_difference(results: list[Any], expected: list[Any]) -> str:
+    names = list(expected[0].effects)
+    pairs = list(zip(results, expected, strict=True))
+    wrong = {name for got, right in pairs for name in got.differing(right)}
+    name = next(name for name in names if name in wrong)
+    got, right = next(
+        (a.effects[name], b.effects[name]) for a, b in pairs if name in a.differing(b)
+    )
+    fine = [k for k, v in expected[0].effects.items() if k not in wrong and v.numel() > 6]
+    words = f"{name[0].upper()}{name[1:]} {_relation(got, right)}."
+    return words + f" Right so far: {', '.join(fine)}." * bool(fine)
+
+
+def _relation(got: Tensor, right: Tensor) -> str:
+    if max(got.numel(), right.numel()) <= 6 and right.ndim <= 1:
+        return f"should be {_listed(right)}, but is {_listed(got)}"
+    if got.shape != right.shape:
+        return f"should have shape {list(right.shape)}, not {list(got.shape)}"
+    if not got.any() or not right.any():
+        return "is zero, and should not be" if right.any() else "should be zero"
+    factor = float((got * right).sum() / right.square().sum())
+    if close(got, -right):
+        return "has the wrong sign"
+    return f"is {factor:.3g} times what it should be" if close(got, factor * right) else "is wrong"
+
+
+def _listed(numbers: Tensor) -> str:
+    return shown(numbers.long() if numbers.equal(numbers.round()) else numbers)

@@ -1,0 +1,101 @@
+"""What a learner's update is tried on: a small agent, fixed experience, and a watched optimiser."""
+
+from collections.abc import Iterable, Mapping
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from rlcourse.checks.procedure import Effects, require
+from rlcourse.data import Rollout
+from rlcourse.optim import Adam
+
+OBSERVATIONS = spaces.Box(-np.inf, np.inf, (3,))
+CHOICES, RANGES = spaces.Discrete(3), spaces.Box(-1, 1, (2,))
+
+
+class Watched(Adam):
+    """Notes each call, and takes a plain gradient step: Adam's would hide the gradient's size."""
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        super().__init__(parameters)
+        self.calls: list[tuple[float, float]] = []
+        self.history: list[list[Tensor]] = []  # by step and parameter
+
+    def minimize(self, loss: Tensor, learning_rate: float, max_grad_norm: float = 0.0) -> float:
+        require(len(self.calls) < 200, "It takes hundreds of gradient steps. Does a loop not end?")
+        require(
+            isinstance(loss, Tensor) and not loss.ndim, "The loss must be a tensor of shape []."
+        )
+        gradients, norm = self.gradients(loss, max_grad_norm)
+        self.calls.append((float(learning_rate), float(max_grad_norm)))
+        self.history.append([gradients.get(i, p.detach() * 0) for i, p in enumerate(self._trained)])
+        with torch.no_grad():
+            for parameter, gradient in zip(self._trained, self.history[-1], strict=True):
+                parameter -= learning_rate * gradient
+        return norm
+
+    def arguments(self, whose: str = "the") -> Effects:
+        rates, limits = (sorted({call[i] for call in self.calls}) for i in (0, 1))
+        return {
+            f"the number of {whose} optimiser's steps": len(self.calls),
+            f"{whose} optimiser's learning rate": rates,
+            f"{whose} optimiser's max_grad_norm": limits,
+        }
+
+    def gradient(self, *parts: nn.Module | None) -> Tensor:
+        """Of these networks' parameters, added up over the steps."""
+        chosen = {id(p) for part in parts if part for p in part.parameters()}
+        totals = [
+            sum((step[index] for step in self.history), parameter.detach() * 0).flatten()
+            for index, parameter in enumerate(self._trained)
+            if id(parameter) in chosen
+        ]
+        return torch.cat(totals)
+
+
+def agent_of(lesson: str, actions: Space, **settings: Any) -> tuple[Any, Any]:
+    """A lesson's agent and config, part of the way through a run, with every Adam watched."""
+    module = import_module(f"rlcourse.lessons.{lesson}")
+    config = module.Config(total_steps=1000, hidden_size=5, hidden_layers=1, **settings)
+    agent = module.Agent(OBSERVATIONS, actions, config)
+    agent.step = 400
+    agent.normalizer.update(2 + 3 * torch.randn(20, 3))
+    with torch.no_grad():
+        for parameter in agent.parameters():  # a new agent's outputs are all zero
+            parameter.copy_(0.5 * torch.randn_like(parameter))
+    for module in list(agent.modules()):
+        for name, child in list(module.named_children()):
+            if isinstance(child, Adam):
+                setattr(module, name, Watched(slot[0] for slot in child.slots()))
+    return agent, config
+
+
+def rollout_of(actions: Space, steps: int = 6, copies: int = 2) -> Rollout:
+    """With a termination and a truncation, so that a successor is not always the next row."""
+    seen = 2 + 3 * torch.randn(steps + 1, copies, 3)
+    terminated, truncated = torch.zeros(2, steps, copies, dtype=torch.bool)
+    terminated[2, 0] = truncated[3, 1] = True
+    last = 2 + 3 * torch.randn(steps, copies, 3)
+    discrete = isinstance(actions, spaces.Discrete)
+    return Rollout(
+        observations=seen[:-1],
+        actions=torch.randint(3, (steps, copies)) if discrete else torch.randn(steps, copies, 2),
+        rewards=1 + 3 * torch.randn(steps, copies),
+        next_observations=torch.where((terminated | truncated)[..., None], last, seen[1:]),
+        terminated=terminated,
+        truncated=truncated,
+    )
+
+
+def reported(metrics: Any, *names: str) -> Effects:
+    require(
+        isinstance(metrics, Mapping) and set(names) <= set(metrics),
+        f"It should return a dict with {', '.join(names)}, as the exercise says.",
+    )
+    numbers = all(isinstance(metrics[name], int | float) for name in names)
+    require(numbers, "What it reports must be plain numbers. .item() makes one from a tensor.")
+    return {f"the reported {name}": metrics[name] for name in names}

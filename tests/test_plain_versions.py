@@ -1,0 +1,186 @@
+"""The version that a learner writes, against the one with all options and against its check."""
+
+from importlib import import_module
+
+import pytest
+import torch
+
+import rlcourse
+from rlcourse.checks import CheckFailed
+from rlcourse.course import LESSONS, SPECS, Checker
+from rlcourse.display import dashboard
+from rlcourse.lessons import a2c, ppo, reinforce
+from tests.tasks import weights
+from tests.test_diagnoses import cell
+
+MODULES = {name: import_module(f"rlcourse.lessons.{name}") for name in LESSONS}
+PLAIN = [name for name, module in MODULES.items() if hasattr(module, "plain_train")]
+
+
+def plain(name):
+    module = MODULES[name]
+    return module.PlainConfig, getattr(module, "PlainAgent", module.Agent), module.plain_train
+
+
+def after_updates(run, count=3):
+    for _ in zip(range(count), run, strict=False):
+        pass
+    return weights(run.agent)
+
+
+@pytest.mark.parametrize(
+    ("name", "task"), [(x, task) for x in ("a2c", "ppo") for task in SPECS[x].targets]
+)
+def test_the_plain_version_takes_the_same_steps(name, task):
+    runs = [rlcourse.start(lesson, task) for lesson in (plain(name), name)]
+    before = weights(runs[0].agent).clone()
+    mine, full = (after_updates(run) - before for run in runs)
+    assert full.norm() > 0.01 and (mine - full).norm() < 0.01 * full.norm()
+
+
+def test_plain_reinforce_takes_the_same_steps_from_the_same_weights():
+    mine, full = (
+        rlcourse.start(plain("reinforce")),
+        rlcourse.start("reinforce", normalize_observations=False),
+    )
+    before = weights(full.agent).clone()
+    torch.nn.utils.vector_to_parameters(before.clone(), mine.agent.parameters())
+    for _ in range(3):
+        episodes = reinforce.collect_episodes(full.agent, full.envs, 500)
+        mine.agent.optimizer.param_groups[0]["lr"] = full.config.learning_rate
+        reinforce.plain_update(mine.agent, episodes, mine.config)
+        reinforce.update(full.agent, episodes, full.config)
+    moves = [weights(run.agent) - before for run in (mine, full)]
+    assert moves[1].norm() > 0.01 and (moves[0] - moves[1]).norm() < 0.01 * moves[1].norm()
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_the_dashboard_offers_just_the_settings_that_the_plain_code_reads(name):
+    config, agent, train = plain(name)
+    run, read = rlcourse.start(plain(name)), set()
+
+    class Spy:
+        def __getattr__(self, setting):
+            read.add(setting)
+            return getattr(run.config, setting)
+
+    next(train(agent(run.envs.observation_space, run.envs.action_space, Spy()), run.envs, Spy()))
+    read -= {"target_critic"}  # the agent would make the copy, and nothing would use it
+    read -= {"normalize_observations"} if name == "reinforce" else set()  # likewise
+    offered = set(dashboard(plain(name)).controls.values) - {"num_envs", "device"}
+    assert offered == read == set(config.settings()) - {*config.unread, "num_envs", "device"}
+    with pytest.warns(UserWarning, match="does nothing in the plain version"):
+        rlcourse.start(plain(name), **{config.unread[0]: getattr(run.config, config.unread[0])})
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_a_plain_run_is_saved_and_goes_on(name, tmp_path):
+    run = rlcourse.train(plain(name), total_steps=3000, out=tmp_path, progress=False)
+    again = rlcourse.load(tmp_path, lesson=plain(name))
+    assert torch.equal(weights(again.agent), weights(run.agent))
+    assert rlcourse.resume(again, until=run.step + 1, progress=False).step > run.step
+
+
+def in_notebook(module, source):
+    """A function as a learner's notebook has it, among the lesson's other names."""
+    names = cell(source)
+    names |= {name: value for name, value in vars(module).items() if name not in names}
+    return names[source.partition("def ")[2].partition("(")[0]]
+
+
+OWN_NETWORK = """
+def policy_network(inputs, hidden, choices):
+    class Network(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.out = nn.Linear(hidden, choices)
+            self.a, self.b = nn.Linear(inputs, hidden), nn.Linear(hidden, hidden)
+            self.out.weight.data.zero_(), self.out.bias.data.zero_()
+
+        def forward(self, x):
+            return self.out(self.b(self.a(x).tanh()).tanh())
+
+    return Network()
+"""
+OWN_PLAY = """
+def play(agent, envs, max_steps):
+    seen, actions, rewards, running = [], [], [], []
+    while envs.running.any() and len(seen) < max_steps:
+        seen.append(envs.observations), running.append(envs.running)
+        actions.append(agent.policy(seen[-1]).sample())
+        rewards.append(envs.step(actions[-1]).rewards)
+    return Episodes(*map(torch.stack, (seen, actions, rewards, running)))
+"""
+OWN_A2C = """
+def plain_update(agent, rollout, config):
+    rate, bonus = schedules(agent, config)
+    policy, values = agent.network(agent.normalizer(rollout.observations))
+    later = agent.network(agent.normalizer(rollout.next_observations))[1]
+    rewards = agent.reward_scaler(rollout.rewards)
+    found = gae(rewards, values, later, rollout.terminated, rollout.truncated,
+                gamma=config.gamma, lam=config.lam).detach()
+    targets = found + values.detach()
+    loss = -(policy.log_prob(rollout.actions) * standardize(found)).mean()
+    loss = loss + config.value_weight * 0.5 * (values - targets).square().mean()
+    loss = loss - bonus * policy.entropy().mean()
+    norm = agent.optimizer.minimize(loss, rate, config.max_grad_norm)
+    return diagnostics(values, targets, policy.entropy().mean(), norm)
+"""
+OWN_PPO = """
+def plain_update(agent, samples, config):
+    import random
+    rate, bonus = schedules(agent, config)
+    order, size = list(range(len(samples.inputs))), config.minibatch_size
+    shuffler = random.Random(1)
+    for _ in range(config.epochs):
+        shuffler.shuffle(order)
+        for start in range(0, len(order), size):
+            batch = Samples(*(column[order[start : start + size]] for column in samples))
+            policy, values = agent.network(batch.inputs)
+            ratios = (policy.log_prob(batch.actions) - batch.old_log_probs).exp()
+            loss = clipped_loss(ratios, batch.advantages, config.clip)
+            loss += config.value_weight * value_loss(values, batch.targets)
+            loss -= bonus * policy.entropy().mean()
+            agent.optimizer.minimize(loss, rate, config.max_grad_norm)
+    return diagnostics(ratios, policy.entropy().mean(), config.clip)
+"""
+
+
+@pytest.mark.parametrize(
+    ("module", "source"),
+    [(reinforce, OWN_NETWORK), (reinforce, OWN_PLAY), (a2c, OWN_A2C), (ppo, OWN_PPO)],
+)
+def test_another_style_passes(module, source, capsys):
+    Checker(module.Config.lesson)(in_notebook(module, source))
+    assert capsys.readouterr().out.startswith("✓")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("0.5 * ", "", "The critic's gradient is 2 times.*Right so far: the actor's gradient"),
+        ("* standardize", "* -2 * standardize", "The actor's gradient is wrong"),
+        ("gamma=config.gamma", "gamma=config.lam", "Look at `config.lam`: check which field"),
+        ("rate, config.max", "bonus, config.max", "learning rate should be"),
+        ("    return diag", "    diag", "should return a dict"),
+        (
+            "    rewards =",
+            "    agent.normalizer.update(rollout.observations)\n    rewards =",
+            "counted",
+        ),
+    ],
+)
+def test_an_unlisted_mistake_in_an_update_is_pointed_to(old, new, words):
+    with pytest.raises(CheckFailed, match=words):
+        Checker("a2c")(in_notebook(a2c, OWN_A2C.replace(old, new)))
+
+
+def test_a_loop_that_never_ends_is_stopped():
+    endless = OWN_PLAY.replace("envs.running.any() and len(seen) < max_steps", "True")
+    with pytest.raises(CheckFailed, match="loop does not end"):
+        Checker("reinforce")(in_notebook(reinforce, endless))
+
+
+def test_calling_the_full_update_earns_no_tick(capsys):
+    Checker("a2c")(in_notebook(a2c, "def plain_update(*given):\n    return update(*given)\n"))
+    assert capsys.readouterr().out.startswith("Skipped")
