@@ -11,7 +11,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 QUICK = {"checks", "cli", "config", "demos", "display", "envs", "impala", "losses"}
-QUICK |= {"bases", "diagnoses", "plain_parts", "plain_versions", "released"}
+QUICK |= {"bases", "diagnoses", "plain_parts", "released"}
 QUICK |= {"parts", "replay", "returns", "sac", "sil", "storage", "sync"}
 
 
@@ -29,6 +29,12 @@ def pytest_sessionstart(session):
     """Hundreds of processes will import the package, and Python may be set not to cache it."""
     if not hasattr(session.config, "workerinput"):
         compileall.compile_dir(session.config.rootpath / "rlcourse", quiet=2)
+
+
+@pytest.fixture
+def patient_search(monkeypatch):
+    """So that a slow machine finds the place of a mistake too."""
+    monkeypatch.setattr("rlcourse.checks._repairs._SECONDS", 600)
 
 
 @pytest.fixture(autouse=True)

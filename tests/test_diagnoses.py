@@ -14,6 +14,8 @@ from rlcourse.checks.procedure import Procedure
 from rlcourse.course import Checker
 from tests.test_checks import EXERCISES, check
 
+pytestmark = pytest.mark.usefixtures("patient_search")
+
 
 def solution(lesson, name):
     return EXERCISES[lesson, name].solution

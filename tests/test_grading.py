@@ -223,11 +223,11 @@ def test_a_bad_notebook_costs_only_its_own_row(tmp_path, capsys):
     assert main(["grade", str(tmp_path), "--timeout", "15", "--csv", str(tmp_path / "x.csv")]) == 0
     printed = capsys.readouterr()
     assert "no sandbox" in printed.err
-    assert "4 of 4" in printed.out
+    assert "7 of 7" in printed.out
     assert "\x1b" not in printed.out
     with (tmp_path / "x.csv").open(encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
-    assert [int(row["passed"]) for row in rows] == [4, 2, 0, 0, 0, 0, 1]
+    assert [int(row["passed"]) for row in rows] == [7, 2, 0, 0, 0, 0, 1]
     causes = ["", "crashed", "readable", "readable", "none of", "Nothing is clipped", "time limit"]
     assert all(cause in row["mistakes"] for cause, row in zip(causes, rows, strict=True))
     assert "approximate_kl: Its cell has a SyntaxError" in rows[5]["mistakes"]

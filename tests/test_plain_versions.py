@@ -13,6 +13,7 @@ from rlcourse.lessons import a2c, ppo, reinforce
 from tests.tasks import weights
 from tests.test_diagnoses import cell
 
+pytestmark = pytest.mark.usefixtures("patient_search")
 MODULES = {name: import_module(f"rlcourse.lessons.{name}") for name in LESSONS}
 PLAIN = [name for name, module in MODULES.items() if hasattr(module, "plain_train")]
 
@@ -131,7 +132,7 @@ def plain_update(agent, samples, config):
     import random
     rate, bonus = schedules(agent, config)
     order, size = list(range(len(samples.inputs))), config.minibatch_size
-    shuffler = random.Random(1)
+    shuffler, reports = random.Random(1), []
     for _ in range(config.epochs):
         shuffler.shuffle(order)
         for start in range(0, len(order), size):
@@ -142,13 +143,20 @@ def plain_update(agent, samples, config):
             loss += config.value_weight * value_loss(values, batch.targets)
             loss -= bonus * policy.entropy().mean()
             agent.optimizer.minimize(loss, rate, config.max_grad_norm)
-    return diagnostics(ratios, policy.entropy().mean(), config.clip)
+            reports.append(diagnostics(ratios, policy.entropy().mean(), config.clip))
+    return mean_metrics(reports)
 """
 
 
 @pytest.mark.parametrize(
     ("module", "source"),
-    [(reinforce, OWN_NETWORK), (reinforce, OWN_PLAY), (a2c, OWN_A2C), (ppo, OWN_PPO)],
+    [
+        (reinforce, OWN_NETWORK),
+        (reinforce, OWN_PLAY),
+        (a2c, OWN_A2C),
+        (a2c, OWN_A2C.replace("standardize(found)", "(found - found.mean()) / found.std()")),
+        (ppo, OWN_PPO),
+    ],
 )
 def test_another_style_passes(module, source, capsys):
     Checker(module.Config.lesson)(in_notebook(module, source))
@@ -158,11 +166,11 @@ def test_another_style_passes(module, source, capsys):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("0.5 * ", "", "The critic's gradient is 2 times.*Right so far: the actor's gradient"),
-        ("* standardize", "* -2 * standardize", "The actor's gradient is wrong"),
-        ("gamma=config.gamma", "gamma=config.lam", "Look at `config.lam`: check which field"),
+        ("0.5 * ", "1 * ", "The critic's gradient is 2 times.*Right so far: the actor's gradient"),
+        ("* standardize", "* 2 * standardize", "The actor's gradient is wrong.*Look at `2`"),
+        ("gamma=config.gamma", "gamma=config.lam", "`config.lam` in .*check which field"),
         ("rate, config.max", "bonus, config.max", "learning rate should be"),
-        ("    return diag", "    diag", "should return a dict"),
+        ("    return diag", "    diag", "should return the diagnostics"),
         (
             "    rewards =",
             "    agent.normalizer.update(rollout.observations)\n    rewards =",
@@ -173,6 +181,40 @@ def test_another_style_passes(module, source, capsys):
 def test_an_unlisted_mistake_in_an_update_is_pointed_to(old, new, words):
     with pytest.raises(CheckFailed, match=words):
         Checker("a2c")(in_notebook(a2c, OWN_A2C.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    ("module", "source", "words"),
+    [
+        (
+            reinforce,
+            OWN_PLAY.replace("step(actions[-1])", "step(agent.policy(seen[-1]).sample())"),
+            "samples twice",
+        ),
+        (
+            reinforce,
+            OWN_PLAY.replace("envs.running.any()", "(envs.running.float() & 1).any()"),
+            "torch.bool",
+        ),
+        (reinforce, OWN_NETWORK.replace(", self.out.bias.data.zero_()", ""), "also its bias"),
+        (
+            a2c,
+            OWN_A2C.replace("minimize(loss, rate, config.max_grad_norm)", "step()"),
+            "of minimize",
+        ),
+        (ppo, OWN_PPO.replace("mean_metrics(reports)", "reports[-1]"), "The reported"),
+        (ppo, OWN_PPO.replace("advantages, config.clip", "advantages, 0.2"), "a setting belongs"),
+        (
+            ppo,
+            "def shuffled_groups(n, k):\n    torch.manual_seed(0)\n"
+            "    return torch.randperm(n).split(k)",
+            "no seed",
+        ),
+    ],
+)
+def test_a_likely_slip_is_refused_and_named(module, source, words):
+    with pytest.raises(CheckFailed, match=words):
+        Checker(module.Config.lesson)(in_notebook(module, source))
 
 
 def test_a_loop_that_never_ends_is_stopped():

@@ -19,7 +19,7 @@ WIDGET = (
 )
 
 
-TOY = replace(SPECS["reinforce"], notebook="00_toy.ipynb")
+TOY = replace(SPECS["reinforce"], notebook="00_toy.ipynb", prerequisites=())
 
 
 def sync(root, spec=TOY, **options):

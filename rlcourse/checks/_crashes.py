@@ -1,6 +1,7 @@
 """An exception in a learner's code, in a few lines that point at the line."""
 
 import ast
+import dis
 import linecache
 import traceback
 from pathlib import Path
@@ -24,7 +25,12 @@ _HINTS = {  # by a part of PyTorch's message
         "are torch.where, &, |, ~, torch.minimum and torch.maximum."
     ),
     "torch.return_types": "With a dim, min, max and sort give values and indices. Take .values.",
-    "can be converted to Python scalars": "The module math takes one number. Use torch's function.",
+    "can be converted to Python scalars": (
+        "The module math and torch.tensor take plain numbers. For tensors there are PyTorch's own "
+        "functions, and torch.stack to join them."
+    ),
+    '"bitwise_': _FLAGS,
+    "'Watched' object has no attribute": "This optimiser does it all in one call, of minimize.",
     "cannot be converted to Scalar": "One number was expected here, and this tensor has several.",
     "must be Tensor, not float": "That function takes a tensor. For a plain number there is math.",
     "is out of bounds for": "Do not count on an axis having a certain length.",
@@ -40,9 +46,14 @@ def own_frames(error: BaseException) -> list[FrameSummary]:
 
 
 def is_blank(error: BaseException) -> bool:
-    """A subclass, or one from a library, is an ordinary error."""
-    last = traceback.extract_tb(error.__traceback__)[-1:]
-    return type(error) is NotImplementedError and last == own_frames(error)[-1:]
+    """PyTorch raises the same error for an operation that a tensor's type lacks."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if type(error) is not NotImplementedError or not last:
+        return False
+    by_raise = dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return by_raise and traceback.extract_tb(last) == own_frames(error)[-1:]
 
 
 def blank(error: BaseException, judged: str = "") -> str:

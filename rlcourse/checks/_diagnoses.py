@@ -98,8 +98,9 @@ def pointer(evidence: Evidence) -> str:
             "It gives another result each time. It should draw no random numbers of its own, and "
             "keep nothing from one call to the next."
         )
-    where = evidence.reference and place(evidence.attempt, evidence.reference, evidence.is_right)
-    return f"{_effect(evidence)} {where or ''}".strip()
+    effect, reference = _effect(evidence), evidence.reference
+    where = reference and place(evidence.attempt, reference, evidence.is_right, not effect)
+    return f"{effect} {where or ''}".strip()
 
 
 def _effect(evidence: Evidence) -> str:

@@ -6,6 +6,7 @@ The learner is told the place and the kind of change, and is left to make it.
 import ast
 import inspect
 import io
+import re
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from rlcourse.checks._mutants import changes, copy_of, expressions, rebuilt, syntax_of
 from rlcourse.checks._results import Function
 
-_SECONDS = 10  # the search ends then, however slow the learner's function is
+_SECONDS = 4  # the search ends then, however slow the learner's function is
 _TOPICS = {
     ast.BinOp: "its operator, or the order of its two sides",
     ast.UnaryOp: "its sign or negation",
@@ -70,12 +71,20 @@ def _candidates(
         around = parents[around] if isinstance(around, ast.Attribute | ast.keyword) else around
         return _quote(node) + f" in {_quote(around)}" * (around is not node)
 
+    ours = map(ast.unparse, expressions(reference))
+    settings = dict.fromkeys(word for word in ours if re.fullmatch(r"config\.\w+", word))
     for index, node in pieces:
-        fields = changes(node, reference) if isinstance(node, ast.Attribute) else ()
-        for code, _ in fields:
+        for code, _ in changes(node, reference) if isinstance(node, ast.Attribute) else ():
             yield index, code, f"Look at {quoted(node)}: check {_TOPICS[ast.Attribute]}."
+        for code in settings if isinstance(node, ast.Constant) else ():
+            yield index, code, f"Look at {quoted(node)}: a setting belongs there."
+    for index, node in pieces:
         for code, words in _small_changes(node, tree):
             yield index, code, f"Look at {quoted(node)}: {words}."
+    own = [n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
+    for index, node in pieces:
+        for code in dict.fromkeys(own) if isinstance(node, ast.Name | ast.Attribute) else ():
+            yield index, code, f"Look at {quoted(node)}: another of your variables belongs there."
     if not thorough:
         return
     for index, node in pieces:

@@ -101,7 +101,11 @@ class Exercise:
         if not isinstance(value, Tensor):
             hint = "Is a return missing?" if value is None else "Keep to PyTorch's own functions."
             several = isinstance(value, list | tuple)
-            hint = "Wrap it in torch.tensor or torch.stack." if several else hint
+            hint = (
+                "Join tensors with torch.stack, or plain numbers with torch.tensor."
+                if several
+                else hint
+            )
             hint = "Take its .values." if hasattr(value, "indices") else hint
             raise Unusable(f"It returned {type(value).__name__}, not a tensor. {hint}")
         for name, original in untouched.items():

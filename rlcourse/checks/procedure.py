@@ -1,6 +1,7 @@
 """An exercise that is judged by what it does to an agent, and not by one tensor that it returns."""
 
 import copy
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,10 @@ from rlcourse.checks._repairs import place
 from rlcourse.checks._results import Case, Function, Result, Unusable, close, shown
 from rlcourse.checks.exercise import Exercise
 
-Effects = Mapping[str, Any]  # numbers, by a phrase such as "the critic's gradient"
+# Numbers, each under a phrase such as "the critic's gradient", or under the whole sentence to say
+# if it is wrong. Those that begin with REPORTED count only once all the others are right.
+Effects = Mapping[str, Any]
+REPORTED = "the reported "
 
 
 @contextmanager
@@ -67,6 +71,8 @@ class Procedure(Exercise):
     # reported, so causes come before their consequences.
     observe: Callable[..., Effects]
     twins: Sequence[str] = ()  # the lesson's functions that would do the work for the learner
+    alternatives: Sequence[Function] = ()  # other conventions that are right too
+    call: Callable[..., Any] = operator.call  # of the learner's function, with a case's values
     edition: int = 2
 
     def judge(self, attempt: Function, reference: Function | None = None) -> str | None:
@@ -74,28 +80,36 @@ class Procedure(Exercise):
             results: Any = self.results(attempt)
         except Unusable as problem:
             return str(problem)
-        if results == (expected := self.results(self.solution)):
+        expected = self.results(self.solution)
+        if results == expected or any(results == self.results(one) for one in self.alternatives):
             return None
 
-        def behaves_like(wanted: list[Any], function: Function) -> bool:
+        def behaves_like(wanted: list[Any], function: Function, unreported: bool = False) -> bool:
             try:
                 pairs = zip(self.cases, wanted, strict=True)
-                return all(self._result(function, case) == result for case, result in pairs)
+                gaps = (
+                    k for case, one in pairs for k in one.differing(self._result(function, case))
+                )
+                return all(unreported and name.startswith(REPORTED) for name in gaps)
             except Unusable:
                 return False
 
         for diagnosis, wrong in self.mistakes.items():
-            if behaves_like(results, wrong):
+            if behaves_like(results, wrong, unreported=True):
                 return diagnosis
-        where = reference and place(attempt, reference, partial(behaves_like, expected), False)
-        return f"{_first_difference(results, expected)} {where or ''}".strip()
+        words, speaks_for_itself = _first_difference(results, expected)
+        if speaks_for_itself or not reference:
+            return words
+        return (
+            f"{words} {place(attempt, reference, partial(behaves_like, expected), False)}".strip()
+        )
 
     @torch.enable_grad()
     def _result(self, function: Function, case: Case) -> Result:
         given = copy.deepcopy(list(case.values()))
         try:
             with seeded(0):
-                found = self.observe(function(*given), *given)
+                found = self.observe(self.call(function, *given), *given)
                 effects = {k: torch.as_tensor(v).detach().double() for k, v in found.items()}
         except Unusable:
             raise
@@ -106,7 +120,7 @@ class Procedure(Exercise):
         return _Outcome(torch.zeros(()), {}, {}, self.tolerance, effects)
 
 
-def _first_difference(results: list[Any], expected: list[Any]) -> str:
+def _first_difference(results: list[Any], expected: list[Any]) -> tuple[str, bool]:
     names = list(expected[0].effects)
     pairs = list(zip(results, expected, strict=True))
     wrong = {name for got, right in pairs for name in got.differing(right)}
@@ -114,9 +128,11 @@ def _first_difference(results: list[Any], expected: list[Any]) -> str:
     got, right = next(
         (a.effects[name], b.effects[name]) for a, b in pairs if name in a.differing(b)
     )
+    if name.endswith("."):
+        return name, True
     fine = [k for k, v in expected[0].effects.items() if k not in wrong and v.numel() > 6]
     words = f"{name[0].upper()}{name[1:]} {_relation(got, right)}."
-    return words + f" Right so far: {', '.join(fine)}." * bool(fine)
+    return words + f" Right so far: {', '.join(fine)}." * bool(fine), right.numel() == 1
 
 
 def _relation(got: Tensor, right: Tensor) -> str:

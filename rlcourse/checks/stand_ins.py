@@ -9,7 +9,7 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
-from rlcourse.checks.procedure import Effects, require
+from rlcourse.checks.procedure import REPORTED, Effects, require
 from rlcourse.data import Rollout
 from rlcourse.optim import Adam
 
@@ -94,8 +94,8 @@ def rollout_of(actions: Space, steps: int = 6, copies: int = 2) -> Rollout:
 def reported(metrics: Any, *names: str) -> Effects:
     require(
         isinstance(metrics, Mapping) and set(names) <= set(metrics),
-        f"It should return a dict with {', '.join(names)}, as the exercise says.",
+        f"It should return the diagnostics, a dict with {', '.join(names)}.",
     )
     numbers = all(isinstance(metrics[name], int | float) for name in names)
     require(numbers, "What it reports must be plain numbers. .item() makes one from a tensor.")
-    return {f"the reported {name}": metrics[name] for name in names}
+    return {f"{REPORTED}{name}": metrics[name] for name in names}

@@ -17,10 +17,10 @@ def lesson_code(run: Run) -> str:
     if is_lesson(name) and find_lesson(name) == run.origin.lesson:
         return repr(name)
     held = vars(sys.modules["__main__"])  # a notebook has several versions, by their names
-    parts = zip(run.origin.lesson, ("Config", "Agent", "train"), strict=True)
-    names = [
-        x.__name__ if held.get(getattr(x, "__name__", "")) is x else usual for x, usual in parts
-    ]
+    names = []
+    for part, usual in zip(run.origin.lesson, ("Config", "Agent", "train"), strict=True):
+        own = getattr(part, "__name__", usual)
+        names.append(own if held.get(own) is part else usual)
     return f"({', '.join(names)})"
 
 

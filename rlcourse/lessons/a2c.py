@@ -113,7 +113,7 @@ class Config(ActorCriticConfig):
         "Acrobot-v1": {"total_steps": 150_000, "num_envs": 32, "learning_rate": 2e-3, "lam": 0.9},
     }
 
-    learning_rate: float = 3e-3  # with few steps, a Gaussian's spread needs long ones to shrink
+    learning_rate: float = 3e-3
     huber: bool = setting(False, "Use Huber's loss for the critic", needs="value_weight")
     actor_every: int = setting(1, "Update the actor every this many steps", 1, 1000, slider=(1, 10))
     target_critic: bool = setting(False, "Bootstrap from a slow copy of the critic", fixed=True)

@@ -1,12 +1,13 @@
 """Lesson 01's second rung: the running normaliser and the update."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, tensor
 
 from rlcourse.checks.exercise import Exercise, numbers
-from rlcourse.checks.procedure import Cases, Effects, Procedure, slips
+from rlcourse.checks.procedure import REPORTED, Cases, Effects, Procedure, slips
 from rlcourse.checks.stand_ins import CHOICES, RANGES, agent_of, reported, rollout_of
 from rlcourse.data import Rollout
 from rlcourse.losses import explained_variance, policy_gradient_loss, value_loss
@@ -16,10 +17,11 @@ from rlcourse.returns import gae
 
 # All differ, and no weight is 1, so that none can stand in for another or be left out.
 SETTINGS = {"gamma": 0.9, "lam": 0.7, "value_weight": 0.6, "entropy_weight": 0.4}
-SETTINGS |= {"entropy_floor": 0.5, "learning_rate": 0.2, "max_grad_norm": 50.0}
+SETTINGS |= {"entropy_floor": 0.5, "learning_rate": 0.2, "max_grad_norm": 500.0}
 ADVANTAGE_SLIPS = {
     "raw rewards": "The rewards are not scaled. Pass them through agent.reward_scaler.",
     "raw inputs": "The networks see raw observations. Pass them through agent.normalizer.",
+    "raw first": "Only the next observations are normalised. Both kinds need it.",
     "raw successors": "The next observations are not normalised. The critic needs that too.",
     "same state": "next_values are the values of the same states. Use rollout.next_observations.",
     "swapped ends": "terminated and truncated are swapped in the call of gae.",
@@ -36,6 +38,8 @@ LOSS_SLIPS = {
     "value weight": "The critic's loss lacks its factor config.value_weight.",
     "no critic": "The critic gets no gradient. Its loss needs the targets, and fresh values from "
     "outside torch.no_grad().",
+    "no actor": "The actor's loss gives no gradient. Are its log-probabilities detached, or in "
+    "the place of an argument that is?",
     "actor sign": "The actor steps the wrong way. Its loss already has the minus sign.",
     "fixed rate": "The learning rate does not decay. Use `rate`.",
     "no clip": "The gradient is not clipped. Give config.max_grad_norm to minimize.",
@@ -43,7 +47,11 @@ LOSS_SLIPS = {
 
 
 def inputs_of(agent: Any, rollout: Rollout, slip: str) -> Tensor:
-    return rollout.observations if slip == "raw inputs" else agent.normalizer(rollout.observations)
+    return (
+        rollout.observations
+        if slip in ("raw inputs", "raw first")
+        else agent.normalizer(rollout.observations)
+    )
 
 
 @torch.no_grad()
@@ -59,9 +67,8 @@ def estimates(agent: Any, rollout: Rollout, config: Any, slip: str) -> tuple[Ten
     gamma, lam = (config.gamma, config.lam)[:: -1 if slip == "swapped rates" else 1]
     found = gae(rewards, values, next_values, *ends, gamma=gamma, lam=lam)
     wrong = {"bare targets": found, "standard targets": values + standardize(found)}
-    return found if slip == "unstandardised" else standardize(found), wrong.get(
-        slip, values + found
-    )
+    by_hand = {"unstandardised": found, "n - 1": (found - found.mean()) / found.std()}
+    return by_hand.get(slip, standardize(found)), wrong.get(slip, values + found)
 
 
 def step(agent: Any, config: Any, losses: tuple[Tensor, Tensor, Tensor], slip: str) -> float:
@@ -73,7 +80,9 @@ def step(agent: Any, config: Any, losses: tuple[Tensor, Tensor, Tensor], slip: s
     )
     weight = {"value weight": 1, "no critic": 0}.get(slip, config.value_weight)
     bonus *= {"entropy sign": -1, "no entropy": 0}.get(slip, 1)
-    loss = (-actor if slip == "actor sign" else actor) + weight * critic - bonus * entropy
+    loss = (
+        {"actor sign": -1, "no actor": 0}.get(slip, 1) * actor + weight * critic - bonus * entropy
+    )
     return agent.optimizer.minimize(loss, rate, config.max_grad_norm * (slip != "no clip"))
 
 
@@ -87,6 +96,12 @@ def effects(agent: Any) -> Effects:
     }
 
 
+def reports(metrics: Any, agent: Any, *names: str) -> Effects:
+    """A Gaussian's entropy changes with the step, and may be read before it or after."""
+    found = reported(metrics, "entropy", *names)
+    return {**found, f"{REPORTED}entropy": 0} if hasattr(agent.network.actor, "log_std") else found
+
+
 def case(number: int, lesson: str = "a2c", **settings: Any) -> dict[str, Any]:
     actions = (CHOICES, RANGES)[number % 2]
     agent, config = agent_of(lesson, actions, **SETTINGS | settings)
@@ -98,8 +113,13 @@ def _update(agent: Any, rollout: Rollout, config: Any, slip: str = "") -> dict[s
     advantages, targets = estimates(agent, rollout, config, slip)
     policy, values = agent.network(inputs_of(agent, rollout, slip))
     actor = policy_gradient_loss(policy.log_prob(rollout.actions), advantages)
-    step(agent, config, (actor, value_loss(values, targets), policy.entropy().mean()), slip)
-    return {"explained_variance": explained_variance(values, targets)}
+    critic, entropy = value_loss(values, targets), policy.entropy().mean()
+    return {
+        "gradient_norm": step(agent, config, (actor, critic, entropy), slip),
+        "explained_variance": explained_variance(values, targets),
+        "value_loss": critic.item(),
+        "entropy": entropy.item(),
+    }
 
 
 def _merged(moments: Tensor, count: int, batch: Tensor, slip: str = "") -> Tensor:
@@ -144,8 +164,9 @@ EXERCISES = {
         slips(_update, ADVANTAGE_SLIPS | LOSS_SLIPS),
         observe=lambda metrics, agent, *_: {
             **effects(agent),
-            **reported(metrics, "explained_variance"),
+            **reports(metrics, agent, "explained_variance", "value_loss", "gradient_norm"),
         },
         twins=("update",),
+        alternatives=(partial(_update, slip="n - 1"),),
     ),
 }

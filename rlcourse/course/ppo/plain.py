@@ -1,5 +1,6 @@
 """Lesson 02's second rung: minibatches, and the update in two steps."""
 
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -7,10 +8,9 @@ import torch
 from torch import Tensor
 
 from rlcourse.checks.procedure import Cases, Effects, Procedure, require, slips
-from rlcourse.checks.stand_ins import reported
 from rlcourse.course.a2c import plain as a2c
-from rlcourse.data import Rollout
-from rlcourse.losses import clipped_policy_loss, value_loss
+from rlcourse.data import Rollout, mean_metrics
+from rlcourse.losses import approximate_kl, clipped_policy_loss, value_loss
 
 _FIELDS = ("inputs", "actions", "old_log_probs", "old_values", "advantages", "targets")
 
@@ -24,22 +24,28 @@ def _groups(rows: int, size: int, slip: str = "") -> list[Tensor]:
     return [order[start : start + size] for start in range(0, last, size)]
 
 
-def _of_groups(groups: Any, rows: int, size: int) -> Effects:
-    require(groups is not None, "It returned None. Is a return missing?")
-    groups = list(groups)
-    usable = all(isinstance(g, Tensor) and g.ndim == 1 and g.dtype == torch.int64 for g in groups)
-    require(
-        groups and usable, "It should return a list or tuple of tensors of integers, each [size]."
-    )
-    order = torch.cat(groups)
-    counts = order.bincount(minlength=rows)
+def _two_epochs(function: Any, rows: int, size: int) -> list[list[Tensor]]:
+    epochs = []
+    for _ in range(2):
+        groups = function(rows, size)
+        require(groups is not None, "It returned None. Is a return missing?")
+        epochs.append(groups := list(groups))
+        usable = all(
+            isinstance(g, Tensor) and g.ndim == 1 and g.dtype == torch.int64 for g in groups
+        )
+        require(groups and usable, "It should return a list or tuple of tensors of integers.")
+    return epochs
+
+
+def _of_groups(epochs: list[list[Tensor]], rows: int, size: int) -> Effects:
+    order, again = map(torch.cat, epochs)
+    counts, mixed = order.bincount(minlength=rows), order[:size].sort().values.diff().max() > 1
     return {
-        "the size of each group": [len(group) for group in groups],
-        "whether a row comes twice": bool(counts.max() > 1),
-        "whether the rows are from 0 to rows - 1": len(counts) == rows,
-        "whether each group is a mix of far-apart rows": bool(
-            order[:size].sort()[0].diff().max() > 1
-        ),
+        "the size of each group": [len(group) for group in epochs[0]],
+        "Each row should come exactly once.": counts.max() > 1,
+        "The rows should run from 0 to rows - 1.": len(counts) == rows,
+        "Each group holds neighbouring rows. Shuffle the rows, and not the groups.": mixed,
+        "Every call gives the same order. Set no seed in here.": order.equal(again),
     }
 
 
@@ -57,18 +63,26 @@ def _prepare(agent: Any, rollout: Rollout, config: Any, slip: str = "") -> Any:
         values,
         *a2c.estimates(agent, rollout, config, slip),
     )
-    flat = (column if slip == "unflattened" else column.flatten(0, 1) for column in columns)
+    flat = [column.flatten(0, 1) for column in columns]
+    flat[4:] = flat[4:][:: -1 if slip == "swapped" else 1]
     return import_module("rlcourse.lessons.ppo").Samples(*flat)
 
 
-def _of_samples(samples: Any, agent: Any, *_: Any) -> Effects:
+def _of_samples(samples: Any, agent: Any, rollout: Rollout, _: Any) -> Effects:
     found: Any = {name: getattr(samples, name, None) for name in _FIELDS}
     require(all(isinstance(x, Tensor) for x in found.values()), "It should return Samples.")
     attached = [name for name, column in found.items() if column.requires_grad]
     require(not attached, f"A gradient can flow into {', '.join(attached)}. Keep @torch.no_grad().")
-    if found["inputs"].ndim == 2 and len({len(column) for column in found.values()}) == 1:
-        order = found["inputs"][:, 0].argsort()  # any order will do, if all columns share it
-        found = {name: column[order] for name, column in found.items()}
+    for name, column in found.items():
+        like = {"inputs": rollout.observations, "actions": rollout.actions}.get(
+            name, rollout.rewards
+        )
+        due, shape = list(like.flatten(0, 1).shape), list(column.shape)
+        require(
+            shape == due, f"`{name}` should be {due}, not {shape}. Flatten just the first two axes."
+        )
+    rows = found["inputs"][:, 0].argsort()  # any order will do, if all columns share it
+    found = {name: column[rows] for name, column in found.items()}
     order = ("inputs", "actions", "old_log_probs", "old_values", "targets", "advantages")
     counted = {"the number of rows that the normaliser has counted": agent.normalizer.count}
     return counted | {f"`{name}`": found[name] for name in order}
@@ -83,13 +97,15 @@ def _case(number: int) -> dict[str, Any]:
 
 
 def _update(agent: Any, samples: Any, config: Any, slip: str = "") -> dict[str, float]:
-    count, size = len(samples.inputs), config.minibatch_size
+    count, size = len(samples if slip == "len" else samples.inputs), config.minibatch_size
+    reports = []
     groups = _groups(count, count if slip == "whole" else size)
     for epoch in range(1 if slip == "one epoch" else config.epochs):
         groups = _groups(count, size) if epoch and slip not in ("same groups", "whole") else groups
         for rows in groups:
             inputs, actions, old, _, advantages, targets = (column[rows] for column in samples)
             policy, values = agent.network(inputs)
+            policy = agent.policy(inputs) if slip == "twice" else policy
             new = policy.log_prob(actions)
             ratios = (new - (new.detach() if slip == "recomputed" else old)).exp()
             ratios = 1 / ratios if slip == "upside down" else ratios
@@ -97,17 +113,20 @@ def _update(agent: Any, samples: Any, config: Any, slip: str = "") -> dict[str, 
                 ratios, advantages, 1e6 if slip == "unclipped" else config.clip
             )
             critic = value_loss(values, values + advantages if slip == "moving" else targets)
-            a2c.step(agent, config, (actor, critic, policy.entropy().mean()), slip)
-    return {"approximate_kl": 0.0}
+            a2c.step(agent, config, (actor, critic, entropy := policy.entropy().mean()), slip)
+            reports.append(
+                {"approximate_kl": approximate_kl(ratios).item(), "entropy": entropy.item()}
+            )
+    return mean_metrics(reports)
 
 
 def _of_update(metrics: Any, agent: Any, samples: Any, config: Any) -> Effects:
-    reported(metrics, "approximate_kl")
+    means = a2c.reports(metrics, agent, "approximate_kl")
     steps = [torch.cat([part.flatten() for part in step]) for step in agent.optimizer.history]
     repeated = config.minibatch_size < len(samples.inputs) and all(
         any(torch.allclose(step, other, atol=1e-5) for other in steps[:3]) for step in steps[3:]
     )
-    return {**a2c.effects(agent), "whether every epoch has the same minibatches": repeated}
+    return {**a2c.effects(agent), "Every epoch has the same minibatches.": repeated, **means}
 
 
 EXERCISES = {
@@ -124,6 +143,7 @@ EXERCISES = {
             },
         ),
         observe=_of_groups,
+        call=_two_epochs,
     ),
     "plain_prepare": Procedure(
         _prepare,
@@ -134,11 +154,12 @@ EXERCISES = {
             | {
                 "raw kept": "`inputs` holds raw observations. Keep the normalised ones.",
                 "clipped": "This scores the clipped actions. Score them as they were drawn.",
-                "unflattened": "The columns are still [T, N, ...]. Flatten the first two axes.",
+                "swapped": "The advantages and the targets are in each other's places.",
             },
         ),
         observe=_of_samples,
         twins=("prepare",),
+        alternatives=(partial(_prepare, slip="n - 1"),),
     ),
     "plain_update": Procedure(
         _update,
@@ -152,6 +173,8 @@ EXERCISES = {
                 "recomputed": "The ratios are always 1: the old log-probabilities are recomputed "
                 "with the present weights, or not used at all. Use those in the samples.",
                 "upside down": "The ratios are old over new. The new log-probabilities come first.",
+                "len": "len(samples) is its number of columns. The rows are len(samples.inputs).",
+                "twice": "agent.policy normalises the inputs a second time. Use agent.network.",
                 "unclipped": "The ratios are never clipped. Use clipped_loss, with config.clip.",
                 "moving": "The targets move with the critic. Use those in the samples.",
             }

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rlcourse.checks.procedure import Cases, Effects, Procedure, require, slips
 from rlcourse.checks.stand_ins import CHOICES, OBSERVATIONS, reported
+from rlcourse.data import Step
 from rlcourse.distributions import Categorical
 from rlcourse.envs import Envs
 from rlcourse.returns import reward_to_go
@@ -25,8 +26,7 @@ def _network(inputs: int, hidden: int, choices: int, slip: str = "") -> nn.Modul
     last = nn.Linear(hidden, choices)
     after = {"softmax": nn.Softmax(-1), "squashed": nn.Tanh()}.get(slip, nn.Identity())
     network = nn.Sequential(nn.Linear(inputs, hidden), bend(), *second, last, after)
-    zeroed = {"random": [], "zero": list(network.parameters())}
-    for parameter in zeroed.get(slip, [last.weight, last.bias]):
+    for parameter in network.parameters() if slip == "zero" else [last.weight, last.bias]:
         nn.init.zeros_(parameter)
     return network
 
@@ -40,10 +40,17 @@ def _of_network(network: Any, inputs: int, hidden: int, choices: int) -> Effects
         for p in parameters:  # by shape alone, so that their order does not matter
             p.copy_((torch.arange(p.numel()).view(p.shape) + len(p)).sin())
     return {
-        "the number of trainable parameters": sum(p.numel() for p in parameters if p.requires_grad),
-        "whether a new network's logits are all 0": starts_at_zero,
+        "the number of linear layers": sum(p.ndim == 2 for p in parameters),
+        "the number of layers with a bias": sum(p.ndim == 1 for p in parameters),
+        "The layers' sizes should run from `inputs` to `hidden` to `hidden` to `choices`.": sum(
+            p.numel() for p in parameters if p.requires_grad
+        ),
+        "A new network's logits should all be 0. Zero the last layer's weight and also its bias, "
+        "and let nothing follow it.": starts_at_zero,
         "the number of layers whose weights start at 0": zeros,
-        "the output, for given weights": network(rows),
+        "The layers are right. Put nn.Tanh after each of the first two, and nothing else.": network(
+            rows
+        ),
     }
 
 
@@ -61,21 +68,32 @@ class _Short(gymnasium.Env):
         self.steps += 1
         over, cut = self.steps == (2, 4, 3)[self.name % 3], self.name % 3 == 2
         seen = np.array([self.name, self.steps, action], np.float32)
-        return seen, 1.0 + self.steps + action, over and not cut, over and cut, {}
+        return seen, (self.steps - 1.0) * (1 + action), over and not cut, over and cut, {}
+
+
+class _Counted(Envs):
+    steps = 0
+
+    def step(self, actions: Tensor) -> Step:
+        require(isinstance(actions, Tensor), "envs.step needs a tensor. Draw one with .sample().")
+        require(self.steps < 100, "Its loop does not end. Stop when no copy is running any more.")
+        self.steps += 1
+        return super().step(actions)
 
 
 class _Scripted:
     """Stands for an agent and its policy. Its draws follow from the observation, to be compared."""
 
-    calls = 0
+    calls = draws = 0
 
     def policy(self, observations: Tensor) -> "_Scripted":
         self.calls += 1
-        require(self.calls < 100, "Its loop does not end. Stop when no copy is running any more.")
+        require(self.calls < 300, "Its loop does not end. Stop when no copy is running any more.")
         self.drawn = (observations[..., :2].sum(-1).long() + 1) % 3
         return self
 
     def sample(self) -> Tensor:
+        self.draws += 1
         return self.drawn
 
     def mode(self) -> Tensor:
@@ -83,7 +101,7 @@ class _Scripted:
 
 
 def _game(number: int) -> dict[str, Any]:
-    envs = Envs(_Short, 3 + number // 2, range(number // 2, 3 + 2 * (number // 2)), once=True)
+    envs = _Counted(_Short, 3 + number // 2, range(number // 2, 3 + 2 * (number // 2)), once=True)
     return {"agent": _Scripted(), "envs": envs, "max_steps": (9, 3)[number % 2]}
 
 
@@ -94,25 +112,37 @@ def _play(agent: Any, envs: Envs, max_steps: int, slip: str = "") -> Any:
         seen, before = first if slip == "stale" else envs.observations, going
         policy = agent.policy(seen)
         step = envs.step(actions := policy.mode() if slip == "greedy" else policy.sample())
-        ended = step.terminated | (step.truncated & (slip != "truncation"))
+        ended = step.terminated & (slip != "termination") | step.truncated & (slip != "truncation")
         going = ~ended if slip == "revived" else going & ~ended
+        if slip == "in place":
+            going = before.copy_(going)
         seen = envs.observations if slip == "successor" else seen
-        rows.append((seen, actions, step.rewards, going if slip == "late" else before))
+        stored = {"late": going, "unpaid": step.rewards != 0}.get(slip, before)
+        rows.append((seen, actions, step.rewards, stored))
         if not (going.all() if slip == "first" else going.any() or slip == "full"):
             break
     return _lesson().Episodes(*map(torch.stack, zip(*rows, strict=True)))
 
 
-def _of_play(episodes: Any, *_: Any) -> Effects:
+def _of_play(episodes: Any, agent: _Scripted, envs: _Counted, _: int) -> Effects:
     fields = ("observations", "actions", "rewards", "running")
     found = [getattr(episodes, name, None) for name in fields]
     whole = all(isinstance(part, Tensor) for part in found)
-    require(whole, "It should return Episodes of four tensors. torch.stack makes one from a list.")
+    require(whole, "It should return Episodes(...), of four tensors. torch.stack joins a list.")
     seen, actions, rewards, running = (getattr(episodes, name) for name in fields)
-    kinds = (seen.dtype, actions.dtype, rewards.dtype, running.dtype)
+    for name, due in zip(
+        fields, (torch.float32, torch.int64, torch.float32, torch.bool), strict=True
+    ):
+        kind = getattr(episodes, name).dtype
+        require(kind == due, f"Episodes.{name} should be of type {due}, and is {kind}.")
     require(
-        kinds == (torch.float32, torch.int64, torch.float32, torch.bool),
-        f"The four tensors should be floats, integers, floats and flags, and not {kinds}.",
+        agent.draws <= envs.steps,
+        "It samples twice in a step. Store the very action that you take.",
+    )
+    require(
+        len(rewards) == envs.steps,
+        f"It plays {envs.steps} steps, and returns {len(rewards)} rows. Keep one row for each "
+        "step, the last included.",
     )
     shapes = [list(part.shape) for part in (seen, actions, rewards, running)]
     alike = shapes[0][:-1] == shapes[1] == shapes[2] == shapes[3]
@@ -120,8 +150,8 @@ def _of_play(episodes: Any, *_: Any) -> Effects:
     return {
         "the shape [T, N]": running.shape,
         "`running`": running,
-        "`observations`": seen * running[..., None],
         "`actions`": actions * running,
+        "`observations`": seen * running[..., None],
         "`rewards`": rewards,
     }
 
@@ -147,7 +177,7 @@ class _Learner(nn.Module):
 def _batch(number: int) -> dict[str, Any]:
     running = torch.arange(5)[:, None] < torch.tensor([5, 2, 4, 3])
     parts = torch.randn(5, 4, 3), torch.randint(3, (5, 4)), (1 + torch.randn(5, 4)) * running
-    config = _lesson().Config(gamma=(0.8, 0.5)[number % 2])
+    config = _lesson().Config(gamma=(0.8, 0.5)[number % 2], num_envs=4, learning_rate=0.5)
     return {"agent": _Learner(), "episodes": _lesson().Episodes(*parts, running), "config": config}
 
 
@@ -156,6 +186,9 @@ def _update(agent: Any, episodes: Any, config: Any, slip: str = "") -> dict[str,
     returns = episodes.rewards if slip == "rewards" else returns
     copies, running = returns.shape[1], episodes.running
     baselines = returns @ (1 - torch.eye(copies)) / (copies - 1)
+    if slip in ("plain mean", "of rewards"):
+        others = episodes.rewards @ (1 - torch.eye(copies)) / (copies - 1)
+        baselines = returns.mean(1, keepdim=True) if slip == "plain mean" else others
     weights = {"no baseline": returns, "only": baselines}.get(slip, returns - baselines)
     policy = agent.policy(episodes.observations)
     loss = -(policy.log_prob(episodes.actions) * weights * running).sum() / copies
@@ -164,13 +197,18 @@ def _update(agent: Any, episodes: Any, config: Any, slip: str = "") -> dict[str,
     (-loss if slip == "sign" else loss).backward()
     if slip != "step":
         agent.optimizer.step()
-    return {"loss": 0.0}
+    return {
+        "entropy": policy.entropy()[running].mean().item(),
+        "typical_weight": weights[running].abs().mean().item(),
+        "loss": loss.item(),
+    }
 
 
 def _of_update(metrics: Any, agent: _Learner, *_: Any) -> Effects:
-    reported(metrics, "loss")
+    change = nn.utils.parameters_to_vector(agent.parameters()) - agent.before
     return {
-        "the network's change": nn.utils.parameters_to_vector(agent.parameters()) - agent.before
+        "the network's change": change,
+        **reported(metrics, "entropy", "typical_weight", "loss"),
     }
 
 
@@ -186,8 +224,6 @@ EXERCISES = {
                 "relu": "This uses ReLU. That is a fine choice, but the preset is for tanh.",
                 "softmax": "These are probabilities. Give logits: the softmax comes later.",
                 "squashed": "A tanh after the last layer keeps the policy from ever becoming sure.",
-                "random": "The new network's logits are not all 0. Zero the last layer's weight "
-                "and its bias.",
                 "zero": "Every layer starts at 0, so no gradient reaches the weights. Zero only "
                 "the last.",
             },
@@ -204,7 +240,11 @@ EXERCISES = {
                 "stale": "It acts on the first observation again. Read envs.observations anew.",
                 "successor": "This stores the observation after the step. Store the one acted on.",
                 "late": "An episode's last step is marked as padding. Store `running` as it was "
-                "before the step, and make a new tensor for the next: &= changes the stored one.",
+                "before the step.",
+                "in place": "All rows of `running` are one and the same tensor. Make a new one in "
+                "each step: &= and running[...] = False change those that you have stored.",
+                "unpaid": "A reward of 0 is taken for padding. A real step can pay nothing.",
+                "termination": "A terminated episode goes on running. Either ending stops it.",
                 "truncation": "A truncated episode goes on running. Either ending stops it.",
                 "revived": "A finished copy runs again a step later. Once False, it stays False.",
                 "first": "It stops when the first copy ends. Go on until all have.",
@@ -228,6 +268,8 @@ EXERCISES = {
                 "no baseline": "The weights are the returns. Subtract the baseline from them.",
                 "only": "The weights are the baselines. They should be the returns minus those.",
                 "rewards": "The weights are made from single rewards. Use the rewards-to-go.",
+                "plain mean": "The baseline holds each episode's own return. Leave that out.",
+                "of rewards": "The baseline is made from the rewards. Make it from the returns.",
                 "gamma": "The rewards are not discounted. Use config.gamma.",
             },
         ),
