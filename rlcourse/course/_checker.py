@@ -39,9 +39,10 @@ def problem_of(lesson: str, name: str, attempt: Function) -> str | None:
     exercises = exercises_of(lesson)
     problem = exercises[name].judge(attempt, _reference(lesson, name))
     if problem and inspect.isfunction(function := inspect.unwrap(attempt)):
+        reached = _reached(function)
         for earlier in list(exercises)[: list(exercises).index(name)]:
             helper = function.__globals__.get(earlier)
-            called = callable(helper) and earlier in _reached(function)
+            called = callable(helper) and earlier in reached
             if called and (theirs := problem_of(lesson, earlier, helper)):  # type: ignore[arg-type]
                 return f"It calls {earlier}, so finish that one first.\n{earlier}: {theirs}"
     return problem
