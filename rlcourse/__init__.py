@@ -4,6 +4,7 @@ from rlcourse import returns
 from rlcourse._aliases import old_attributes
 from rlcourse.envs.checking import check_task
 from rlcourse.errors import NonFiniteError, UsageError, WorkerError
+from rlcourse.judge.judging import check_project
 from rlcourse.probes.probing import probe
 from rlcourse.runs.api import load, resume, start, train
 from rlcourse.runs.recording import record
@@ -15,6 +16,7 @@ __all__ = [
     "Run",
     "UsageError",
     "WorkerError",
+    "check_project",
     "check_task",
     "load",
     "probe",

@@ -61,6 +61,14 @@ def exercises(notebook: NotebookNode, file_name: str) -> NotebookNode:
         "sliders may be gone. Select the cell where you stopped, and choose *Run > Run All Above "
         "Selected Cell* (on Colab, *Runtime > Run before*)."
     )
+    if worked := [cell for cell in edition.cells if "solution" in cell.metadata.get("tags", ())]:
+        blank = nbformat.v4.new_code_cell("# your code here", id="blank")
+        edition.cells[edition.cells.index(worked[0])] = blank
+        edition.cells = [cell for cell in edition.cells if cell not in worked]
+        note = (
+            "> **This is the exercise edition**, with an empty cell for your code. The [solved "
+            f"edition]({out}{file_name}) has a worked solution and all outputs."
+        )
     for cell in edition.cells:
         if cell.cell_type == "markdown":
             cell.source = _FOR_ONE_EDITION.sub(note, cell.source.replace(f"]({out}", f"](../{out}"))

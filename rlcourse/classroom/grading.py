@@ -13,9 +13,12 @@ from rlcourse._util.tables import as_table, printable
 from rlcourse.classroom import slicing
 from rlcourse.classroom._inbox import UNREADABLE, clutter, code_cells, files_in
 from rlcourse.classroom._kernel import kernel
-from rlcourse.course import NOTEBOOKS
+from rlcourse.course import NOTEBOOKS, SPECS
 from rlcourse.course._checker import exercises_of
 from rlcourse.errors import UsageError
+from rlcourse.judge.projects import PROJECTS
+
+_SECONDS, _PROJECT_SECONDS = 60, 900
 
 
 @dataclass
@@ -44,7 +47,9 @@ def submissions(places: Sequence[str]) -> list[Path]:
     return list(dict.fromkeys(found))
 
 
-def grade(file: Path, seconds: float, lesson: str | None = None, gigabytes: float = 2) -> Grade:
+def grade(
+    file: Path, seconds: float | None, lesson: str | None = None, gigabytes: float = 2
+) -> Grade:
     """`seconds` and `gigabytes` limit the whole notebook. Exercises passed before a hang count."""
     try:
         cells = code_cells(file)
@@ -58,9 +63,18 @@ def grade(file: Path, seconds: float, lesson: str | None = None, gigabytes: floa
     result = Grade(file, lessons[0])
     statements, broken = slicing.parse(cells)
     plan = {name: slicing.attempts(statements, name) for name in exercises_in(result.lesson, cells)}
+    if project := SPECS[result.lesson].project:  # its trials count as exercises
+        plan = {
+            trial.name: slicing.attempts(statements, "train")[-1:] for trial in PROJECTS[project]
+        }
+    seconds = seconds or (_PROJECT_SECONDS if project else _SECONDS)
     marked = _mark(result.lesson, plan, seconds, gigabytes)
     for name in plan:
-        errors = [error for source, error in broken if name in _functions(source)]
+        errors = [
+            error
+            for source, error in broken
+            if ("train" if project else name) in _functions(source)
+        ]
         problem = marked.get(name, "It is missing.")
         if errors and problem:
             problem = f"Its cell has a {errors[-1]}"
@@ -93,6 +107,9 @@ def _likeliest(cells: list[str]) -> list[str]:
     """By the `Checker` that it makes, then by its exercises' names, then by their arguments."""
     code = re.sub(r"#.*", "", "\n".join(cells))
     declared = re.findall(r"""\bChecker\(\s*(?:lesson\s*=\s*)?["'](\w+)""", code)
+    judged = re.findall(r"""\bcheck_project\(\s*(?:name\s*=\s*)?["'](\w+)""", code)
+    if not declared and (projects := [n for n, spec in SPECS.items() if spec.project in judged]):
+        return projects
     names = {*_functions(code), *re.findall(r"\bcheck\(\s*(\w+)", code)}
     signatures = dict(re.findall(r"^def (\w+)\(([^)]{,500})", code, re.MULTILINE))
     fits = {}
@@ -109,7 +126,7 @@ def _likeliest(cells: list[str]) -> list[str]:
 
 def _short(problem: str) -> str:
     lines = problem.partition("\nGiven\n")[0].splitlines()
-    return " / ".join(" ".join(line.split()) for line in lines if line.strip())[:300]
+    return " / ".join(" ".join(line.split()) for line in lines if line.strip())[:600]
 
 
 def _mark(
@@ -136,6 +153,8 @@ def _mark(
                 marked[name] = fate or _verdict(out)
                 waiting = [entry for entry in waiting if marked[entry[1]] is not None]
                 seconds -= time.monotonic() - began
+                if marked[name] and SPECS[lesson].project:
+                    return marked | {later: "An earlier trial failed." for _, later in waiting}
     return marked
 
 

@@ -1,5 +1,6 @@
 """What runs inside a submission's kernel: its code for one exercise, then the package's check."""
 
+import ast
 import json
 import linecache
 import os
@@ -12,7 +13,11 @@ from typing import Any
 
 import torch
 
+from rlcourse.course import SPECS
 from rlcourse.course._checker import is_borrowed, problem_of
+from rlcourse.judge.judging import check_project
+
+_READY_MADE = {"rlcourse", "stable_baselines3", "sb3_contrib", "tianshou", "torchrl", "ray"}
 
 
 def mark(lesson: str, name: str, statements: list[str], out: str) -> None:
@@ -41,11 +46,23 @@ def problem_with(lesson: str, name: str, statements: list[str]) -> str | None:
                 exec(compile(source, file, "exec"), namespace)
             except Exception as error:  # a notebook goes on after a cell that fails
                 failures.append(f"{type(error).__name__}: {error}")
-        if not callable(attempt := namespace.get(name)):
+        project = SPECS[lesson].project
+        if not callable(attempt := namespace.get("train" if project else name)):
             return f"Its cell raised {failures[-1]}" if failures else "It is not a function."
+        if project and (used := _READY_MADE & _imported(statements)):
+            return f"It uses {min(used)}. A project is written with torch and gymnasium alone."
+        if project:
+            return check_project(project, attempt, only=name, progress=False).failures.get(name)
         if problem := problem_of(lesson, name, attempt):
             return problem
         return "It calls the course's own answer." if is_borrowed(lesson, name, attempt) else None
+
+
+def _imported(statements: list[str]) -> set[str]:
+    nodes = list(ast.walk(ast.parse("\n".join(statements))))
+    names = [one.name for node in nodes if isinstance(node, ast.Import) for one in node.names]
+    names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    return {name.partition(".")[0] for name in names}
 
 
 @contextmanager

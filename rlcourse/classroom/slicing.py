@@ -48,7 +48,8 @@ def _calls(s: Statement) -> Iterator[ast.Call]:
 
 def _checks(s: Statement, exercise: str) -> bool:
     for call in _calls(s):
-        if getattr(call.func, "id", "") == "check":
+        called = ast.unparse(call.func)
+        if called == "check" or called.endswith("check_project"):
             given = {getattr(one, "id", "") for one in call.args}
             if exercise in given or (given & s.binds and exercise in s.uses):  # as in a loop
                 return True

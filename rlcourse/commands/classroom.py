@@ -48,7 +48,8 @@ def grade_command(options: argparse.Namespace) -> Report:
     from rlcourse.classroom._inbox import Inbox
     from rlcourse.course import NOTEBOOKS
 
-    seconds = Setting(low=1, high=1e6, kind=float).parse("--timeout", options.timeout)
+    limit = Setting(low=1, high=1e6, kind=float)
+    seconds = None if options.timeout is None else limit.parse("--timeout", options.timeout)
     gigabytes = Setting(low=0.1, high=1e4, kind=float).parse(
         "--memory", vars(options).get("memory", 2)
     )

@@ -61,7 +61,9 @@ def _parser() -> argparse.ArgumentParser:
     grade = command("grade", f"Check submitted notebooks. {classroom.NO_SANDBOX}")
     grade.add_argument("places", nargs="+", metavar="FILES_OR_DIR", help="zips too")
     grade.add_argument("--csv", metavar="FILE", help="write the CSV to a new file, not the screen")
-    grade.add_argument("--timeout", default=60, metavar="SECONDS", help="per notebook (60)")
+    grade.add_argument(
+        "--timeout", metavar="SECONDS", help="per notebook (60, or 900 for a project)"
+    )
     grade.add_argument("--memory", default=2, metavar="GB", help="per notebook (2)")
     grade.add_argument("--lesson", metavar="LESSON", help="default: told by its exercises")
 

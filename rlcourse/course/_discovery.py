@@ -9,16 +9,17 @@ from rlcourse.course._spec import LessonSpec
 _FOLDERS = ("foundations", "", "projects")  # in the course's order. Any other follows
 
 
-def _place(spec: LessonSpec) -> tuple[int, str]:
+def _place(spec: LessonSpec, specs: dict[str, LessonSpec]) -> tuple[int, str]:
     if spec.notebook == "start.ipynb":
         return -1, spec.notebook
-    return (*_FOLDERS, spec.folder).index(spec.folder), spec.notebook
+    like = specs[spec.prerequisites[0]] if spec.project else spec  # projects follow their lessons
+    return (*_FOLDERS, spec.folder).index(spec.folder), like.notebook
 
 
 def _discover() -> dict[str, LessonSpec]:
     names = [module.name for module in iter_modules([str(Path(__file__).parent)])]
     found = {name: import_module(f"{__package__}.{name}").SPEC for name in names if name[0] != "_"}
-    return dict(sorted(found.items(), key=lambda item: _place(item[1])))
+    return dict(sorted(found.items(), key=lambda item: _place(item[1], found)))
 
 
 SPECS = _discover()

@@ -23,6 +23,7 @@ class LessonSpec:
     writes: str  # what the learner writes, and
     learns: str  # what their agent learns, for the table of lessons
     exercises: Mapping[str, Exercise]  # by the function's name
+    project: str = ""  # for a blank page, which has no exercises: its name for `check_project`
 
     # The rest is for a lesson that exports an algorithm.
     actions: tuple[type[Space[Any]], ...] = ()  # the kinds of action space that it takes

@@ -70,9 +70,12 @@ def path_to(specs: Specs, *goals: str) -> list[str]:
 
 
 def weeks_of(specs: Specs, weeks: int) -> list[list[str]]:
-    """All lessons, in at most so many weeks of about equal length."""
+    """All lessons, in at most so many weeks of about equal length. A project follows its lesson."""
     total, done, week = sum(spec.minutes for spec in specs.values()), 0, {}
-    for name in path_to(specs, *specs):
+    order = [name for name, spec in specs.items() if not spec.project]
+    for name in (name for name, spec in specs.items() if spec.project):
+        order.insert(1 + max(map(order.index, specs[name].prerequisites)), name)
+    for name in path_to(specs, *order):
         week[name] = int(weeks * (done + specs[name].minutes / 2) / total)
         done += specs[name].minutes
     return [list(names) for _, names in groupby(week, week.get)]

@@ -18,7 +18,7 @@ def _exported(name: str) -> Lesson | None:
     if name not in _modules():
         return None
     module = import_module(f"{lessons.__name__}.{name}")
-    return Lesson(module.Config, module.Agent, module.train) if hasattr(module, "train") else None
+    return Lesson(module.Config, module.Agent, module.train) if hasattr(module, "Agent") else None
 
 
 def _modules() -> list[str]:

@@ -1,0 +1,53 @@
+"""Each project's trials, from the simplest up. A later one counts on the earlier ones' passing."""
+
+from gymnasium.spaces import Discrete
+
+from rlcourse.judge import choices, steering, values
+from rlcourse.judge.real import real
+from rlcourse.judge.trial import Trial
+
+_ON_POLICY, _MONTE_CARLO = (10_000, 40_000), (15_000, 60_000)
+
+PROJECTS: dict[str, list[Trial]] = {
+    "reinforce": [
+        choices.choice(*_MONTE_CARLO),
+        choices.patience(*_MONTE_CARLO),
+        choices.ending(*_MONTE_CARLO),
+        real(
+            "CartPole-v1",
+            300,
+            0.99,
+            "Do you subtract a baseline, and clear the gradients before each step? Try about "
+            "500 steps for each update, and Adam with a learning rate near 0.01.",
+            *[100_000] * 3,
+        ),
+    ],
+    "ppo": [
+        *values.trials(Discrete(2), 1, [_ON_POLICY] * 3),
+        choices.choice(*_ON_POLICY),
+        choices.patience(*_ON_POLICY),
+        real(
+            "CartPole-v1",
+            400,
+            0.98,
+            "Print the ratios: in an update's first minibatch they are all 1, and later they "
+            "are not. Are the gradients cleared before each step, and the advantages "
+            "standardised? Aim for an approximate KL near 0.01.",
+            *[100_000] * 2,
+        ),
+    ],
+    "sac": [
+        *values.trials(steering.UNIT_RANGE, 5, [(500, 3000), (800, 4000), (1200, 5000)]),
+        steering.entropy(500, 2500),
+        steering.aim(800, 4000),
+        real(
+            "Pendulum-v1",
+            -300,
+            0.98,
+            "Print alpha: it should fall while the entropy is above its target. Are the "
+            "gradients cleared before each step, and do the target critics trail the critics "
+            "slowly? Take a gradient step for each step in the environment.",
+            *(6000, 12_000),
+        ),
+    ],
+}
