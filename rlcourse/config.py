@@ -151,6 +151,8 @@ class BaseConfig:
     def __post_init__(self) -> None:
         for name, described in self.settings().items():
             object.__setattr__(self, name, described.parse(name, getattr(self, name)))
+        for name in self.unread:  # an agent that is shared with the full version might heed them
+            object.__setattr__(self, name, getattr(type(self), name))
 
     @classmethod
     def settings(cls) -> dict[str, Setting]:

@@ -19,6 +19,7 @@ from rlcourse.course._checker import exercises_of
 from tests.tasks import verdicts
 from tools.sync import ROOT
 
+WITH_EXERCISES = [name for name in NOTEBOOKS if SPECS[name].exercises]
 KL = "def approximate_kl(ratios):\n    return (ratios - 1 - ratios.log()).mean()"
 
 
@@ -28,7 +29,7 @@ def problems(lesson, cells):
     }
 
 
-@pytest.mark.parametrize("lesson", NOTEBOOKS)
+@pytest.mark.parametrize("lesson", WITH_EXERCISES)
 def test_solutions_score_full_and_blanks_nothing(lesson):
     for folder, verdict in [("notebooks", None), ("notebooks/exercises", "Not written yet.")]:
         path = ROOT / folder / SPECS[lesson].notebook
@@ -170,7 +171,7 @@ def test_a_right_answer_counts_with_the_skip_line_standing(cells):
     assert problems("ppo", [START, *cells]) == {"approximate_kl": None}
 
 
-@pytest.mark.parametrize("lesson", NOTEBOOKS)
+@pytest.mark.parametrize("lesson", WITH_EXERCISES)
 def test_skipping_costs_only_the_exercises_that_were_skipped(lesson):
     solved = grading.code_cells(ROOT / "notebooks" / SPECS[lesson].notebook)
     blank = grading.code_cells(ROOT / "notebooks/exercises" / SPECS[lesson].notebook)

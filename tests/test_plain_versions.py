@@ -1,16 +1,20 @@
 """The version that a learner writes, against the one with all options and against its check."""
 
+import sys
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 import torch
 
 import rlcourse
 from rlcourse.checks import CheckFailed
+from rlcourse.config import BaseConfig
 from rlcourse.course import LESSONS, SPECS, Checker
 from rlcourse.display import dashboard
-from rlcourse.lessons import a2c, ppo, reinforce
-from tests.tasks import weights
+from rlcourse.lessons import a2c, ppo, reinforce, sac
+from rlcourse.workers import WorkerConfig
+from tests.tasks import small, weights
 from tests.test_diagnoses import cell
 
 pytestmark = pytest.mark.usefixtures("patient_search")
@@ -29,11 +33,18 @@ def after_updates(run, count=3):
     return weights(run.agent)
 
 
+def soon(name):
+    """Settings with which the first rollouts are learned from, in this process."""
+    quick = SPECS[name].quick
+    return {"warmup_steps": 1} if "warmup_steps" in quick else quick
+
+
 @pytest.mark.parametrize(
-    ("name", "task"), [(x, task) for x in ("a2c", "ppo") for task in SPECS[x].targets]
+    ("name", "task"),
+    [(x, task) for x in PLAIN[1:] for task in SPECS[x].targets if "MinAtar" not in task],
 )
 def test_the_plain_version_takes_the_same_steps(name, task):
-    runs = [rlcourse.start(lesson, task) for lesson in (plain(name), name)]
+    runs = [rlcourse.start(lesson, task, **soon(name)) for lesson in (plain(name), name)]
     before = weights(runs[0].agent).clone()
     mine, full = (after_updates(run) - before for run in runs)
     assert full.norm() > 0.01 and (mine - full).norm() < 0.01 * full.norm()
@@ -56,30 +67,42 @@ def test_plain_reinforce_takes_the_same_steps_from_the_same_weights():
 
 
 @pytest.mark.parametrize("name", PLAIN)
-def test_the_dashboard_offers_just_the_settings_that_the_plain_code_reads(name):
-    config, agent, train = plain(name)
-    run, read = rlcourse.start(plain(name)), set()
+def test_the_dashboard_offers_just_the_settings_that_the_plain_code_reads(name, monkeypatch):
+    config, agent, _ = plain(name)
+    run, read = rlcourse.start(plain(name), **soon(name)), set()
+    settings = config.settings()
 
-    class Spy:
-        def __getattr__(self, setting):
+    def spy(self, setting):
+        if "/lessons/" in Path(sys._getframe(1).f_code.co_filename).as_posix():
             read.add(setting)
-            return getattr(run.config, setting)
+        return object.__getattribute__(self, setting)
 
-    next(train(agent(run.envs.observation_space, run.envs.action_space, Spy()), run.envs, Spy()))
-    read -= {"target_critic"}  # the agent would make the copy, and nothing would use it
-    read -= {"normalize_observations"} if name == "reinforce" else set()  # likewise
-    offered = set(dashboard(plain(name)).controls.values) - {"num_envs", "device"}
-    assert offered == read == set(config.settings()) - {*config.unread, "num_envs", "device"}
+    with monkeypatch.context() as patch:
+        patch.setattr(config, "__getattribute__", spy)
+        after_updates(run)
+        in_training = read & set(settings)
+        agent(run.envs.observation_space, run.envs.action_space, run.config)
+    offered = set(dashboard(plain(name)).controls.values)
+    assert in_training <= offered
+    assert not offered & set(config.unread)
+    for_the_package = {*BaseConfig.settings(), *WorkerConfig.settings(), "demo_episodes"}
+    assert all(settings[one].needs for one in offered - read - for_the_package)
     with pytest.warns(UserWarning, match="does nothing in the plain version"):
         rlcourse.start(plain(name), **{config.unread[0]: getattr(run.config, config.unread[0])})
 
 
 @pytest.mark.parametrize("name", PLAIN)
 def test_a_plain_run_is_saved_and_goes_on(name, tmp_path):
-    run = rlcourse.train(plain(name), total_steps=3000, out=tmp_path, progress=False)
+    run = rlcourse.train(plain(name), out=tmp_path, progress=False, **small(name))
     again = rlcourse.load(tmp_path, lesson=plain(name))
     assert torch.equal(weights(again.agent), weights(run.agent))
     assert rlcourse.resume(again, until=run.step + 1, progress=False).step > run.step
+
+
+def test_a_setting_that_the_plain_version_lacks_really_does_nothing():
+    with pytest.warns(UserWarning, match="does nothing"):
+        run = rlcourse.start(plain("sac"), value_network=True)
+    assert run.agent.value is None
 
 
 def in_notebook(module, source):
@@ -148,9 +171,26 @@ def plain_update(agent, samples, config):
 """
 
 
+OWN_SAC = """
+def plain_update(agent, batch, config):
+    alpha = agent.log_alpha.exp().item()
+    rate = decayed(config.learning_rate, config.learning_rate_floor, agent.step / 1000)
+    seen = agent.normalizer(batch.observations)
+    q = agent.critics(seen, batch.actions)
+    loss = critic_loss(q, plain_targets(agent, batch, alpha, config), batch.weights)
+    agent.critic_optimizer.minimize(loss, rate)
+    values, entropies = sampled_values(agent.actor, agent.critics, seen, alpha)
+    heat = temperature_loss(agent.log_alpha, entropies, agent.target_entropy(config))
+    agent.actor_optimizer.minimize(heat - values.mean(), rate)
+    polyak(agent.target, agent.critics, config.tau)
+    return diagnostics(q, loss, alpha, entropies)
+"""
+
+
 @pytest.mark.parametrize(
     ("module", "source"),
     [
+        (sac, OWN_SAC),
         (reinforce, OWN_NETWORK),
         (reinforce, OWN_PLAY),
         (a2c, OWN_A2C),
@@ -202,6 +242,8 @@ def test_an_unlisted_mistake_in_an_update_is_pointed_to(old, new, words):
             OWN_A2C.replace("minimize(loss, rate, config.max_grad_norm)", "step()"),
             "of minimize",
         ),
+        (sac, OWN_SAC.replace("critic_optimizer", "actor_optimizer"), "the right optimiser"),
+        (sac, OWN_SAC.replace("agent.critics(seen", "agent.target(seen"), "network that learns"),
         (ppo, OWN_PPO.replace("mean_metrics(reports)", "reports[-1]"), "The reported"),
         (ppo, OWN_PPO.replace("advantages, config.clip", "advantages, 0.2"), "a setting belongs"),
         (

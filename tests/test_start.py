@@ -32,6 +32,11 @@ def test_a_term_has_every_lesson_once_and_after_its_prerequisites(weeks):
     )
 
 
+def test_a_project_follows_its_lesson_in_a_term():
+    order = [name for week in start.weeks_of(SPECS, 12) for name in week]
+    assert order[order.index("ppo") + 1] == "ppo_project"
+
+
 def test_a_new_lesson_joins_the_map_and_the_plans():
     specs = SPECS | {"toy": TOY}
     assert "[A toy](electives/toy.ipynb)" in start.study_plans(specs, "ppo", 12).data

@@ -41,17 +41,20 @@ _SHORT = {"total_steps": 60_000}
 _TUNED = _SHORT | {"alpha": 0.01, "hidden_size": 128, "learning_rate": 1e-3}
 _CHEETAHS = _IMITATORS | {name: (name.lower(), _SHORT) for name in _ONLINE}
 _CHEETAHS |= {f"{name}, tuned": (name.lower(), _TUNED) for name in _ONLINE}
-_CORRECTIONS = {"V-trace": "vtrace", "one-step": "one_step", "none": "none"}
+_CORRECTIONS: dict[str, dict[str, Any]] = {
+    "V-trace": {"correction": "vtrace"},
+    "one-step": {"correction": "one_step"},
+    "none": {"correction": "none"},
+    "V-trace's critic only": {"correction": "critic"},
+    "one-step, lam 0.7": {"correction": "one_step", "lam": 0.7},
+}
 PLANS = {
     "demonstrations": Plan("Pendulum-v1", _IMITATORS, "demo_episodes", [1, 4, 16]),
     "absorbing": Plan("KeyDoor-v0", _ONLINE, "absorbing", [True, False]),
     "cheetah": Plan("HalfCheetah-v5", _CHEETAHS, "demo_episodes", [4], STUDY_SEEDS[:3]),
     "lag": Plan(
         "CartPole-v1",
-        {
-            label: ("impala", {"backend": "inline", "correction": name})
-            for label, name in _CORRECTIONS.items()
-        },
+        {label: ("impala", {"backend": "inline"} | own) for label, own in _CORRECTIONS.items()},
         "lag",
         [0, 8, 32, 64, 128],
         imitation=False,

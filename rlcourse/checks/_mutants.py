@@ -182,6 +182,8 @@ def changes(node: ast.expr, tree: ast.FunctionDef) -> Iterator[_Change]:
         case ast.Constant(int(number) | float(number)):
             for near in (1, 0.25) if number == 0.5 else (number + 1, number - 1):
                 yield str(near), f"it had {near:g} where the formula has {number:g}"
+        case ast.Tuple([first, second]) if getattr(tree.body[-1], "value", None) is node:
+            yield f"{ast.unparse(second)}, {ast.unparse(first)}", "its two results were swapped"
         case ast.Attribute(ast.Name(owner), field, ast.Load()) if owner not in ("torch", "math"):
             parts = (part for part in ast.walk(tree) if isinstance(part, ast.Attribute))
             fields = {part.attr for part in parts if getattr(part.value, "id", "") == owner}

@@ -1,6 +1,6 @@
 """What a learner's update is tried on: a small agent, fixed experience, and a watched optimiser."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from rlcourse.checks.procedure import REPORTED, Effects, require
-from rlcourse.data import Rollout
+from rlcourse.data import Batch, Rollout
 from rlcourse.optim import Adam
 
 OBSERVATIONS = spaces.Box(-np.inf, np.inf, (3,))
@@ -29,6 +30,15 @@ class Watched(Adam):
         require(len(self.calls) < 200, "It takes hundreds of gradient steps. Does a loop not end?")
         require(
             isinstance(loss, Tensor) and not loss.ndim, "The loss must be a tensor of shape []."
+        )
+        reached = loss.requires_grad and torch.autograd.grad(
+            loss, self._trained, retain_graph=True, allow_unused=True
+        )
+        require(
+            reached and any(part is not None for part in reached),
+            "A loss sends no gradient to any weight of the optimiser that it is given to. Is that "
+            "the right optimiser? Does the loss come from the network that learns, with nothing "
+            "detached?",
         )
         gradients, norm = self.gradients(loss, max_grad_norm)
         self.calls.append((float(learning_rate), float(max_grad_norm)))
@@ -89,6 +99,55 @@ def rollout_of(actions: Space, steps: int = 6, copies: int = 2) -> Rollout:
         terminated=terminated,
         truncated=truncated,
     )
+
+
+def batch_of(actions: Space) -> Batch:
+    """Twelve transitions, of which two terminate."""
+    rollout = rollout_of(actions)
+    rollout.terminated[4, 1] = True
+    columns = {k: v.flatten(0, 1) for k, v in vars(rollout).items() if k != "truncated"}
+    if columns["actions"].is_floating_point():
+        columns["actions"] = columns["actions"].tanh()
+    return Batch(**columns, weights=0.5 + torch.rand(12))
+
+
+class _SameNoise(TorchFunctionMode):
+    _DRAWS = (torch.rand, torch.rand_like, torch.randn, torch.randn_like, torch.randint)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in self._DRAWS:
+            torch.default_generator.manual_seed(1)
+        return func(*args, **kwargs or {})
+
+
+def with_same_noise(function: Callable[..., Any], *given: Any) -> Any:
+    """For `Procedure.call`. Every draw starts from one seed, so that their order is free."""
+    with _SameNoise():
+        return function(*given)
+
+
+def flat(module: nn.Module) -> Tensor:
+    return torch.cat([parameter.flatten() for parameter in module.parameters()])
+
+
+def slope(output: Tensor, module: nn.Module) -> Tensor:
+    """The gradient of an uneven sum of the outputs, by a network's parameters."""
+    if not output.requires_grad:
+        return torch.zeros_like(flat(module))
+    total = output.flatten() @ torch.linspace(1, 2, output.numel())
+    parts = torch.autograd.grad(
+        total, list(module.parameters()), retain_graph=True, materialize_grads=True
+    )
+    return torch.cat([part.flatten() for part in parts])
+
+
+def tensors(returned: Any, count: int, names: str) -> tuple[Tensor, ...]:
+    is_several = isinstance(returned, tuple | list) and len(returned) == count
+    require(
+        is_several and all(isinstance(one, Tensor) for one in returned),
+        f"It should return {count} tensors: {names}.",
+    )
+    return tuple(returned)
 
 
 def reported(metrics: Any, *names: str) -> Effects:

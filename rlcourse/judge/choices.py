@@ -35,14 +35,15 @@ def _read_choice(trained: Trained) -> str | None:
     pay = _PAY[range(len(_PAY)), chosen]
     trained.seen = f"the best action in {(pay == 1).sum()} states of {len(pay)}"
     lately = record.last_fifth(record.rewards).mean()
-    if (pay == 1).all() and lately > 0:
+    early = list(zip(np.argmax(record.observations[:60], 1), record.actions, strict=False))
+    explores = len(set(early)) > len(dict(early))
+    if (pay == 1).all() and lately > 0 and explores:
         return None
     story = (
         "In each of six states, one action pays 1, one 0 and one -1, and the next state is random. "
         f"Your greedy actions earn {', '.join(f'{one:g}' for one in pay)}."
     )
-    early = list(zip(np.argmax(record.observations[:60], 1), record.actions, strict=False))
-    if len(set(early)) == len(dict(early)):
+    if not explores:
         pointer = (
             "This points to a lack of exploration: in training it took one action in each state, "
             "from the start. Sample the actions there. Only `act` is greedy."
@@ -126,7 +127,7 @@ def choice(*budgets: int) -> Trial:
 
 
 def patience(*budgets: int) -> Trial:
-    make = partial(Rooms, 8, (0, 1), _waiting, Discrete(2), limit=12)
+    make = partial(Rooms, 8, (0, 1), _waiting, Discrete(2), limit=48)
     return Trial("patience", make, _read_patience, budgets)
 
 

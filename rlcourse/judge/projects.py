@@ -37,8 +37,8 @@ PROJECTS: dict[str, list[Trial]] = {
         ),
     ],
     "sac": [
+        steering.entropy(500, 2500),  # first, since a fault here also spoils the soft values
         *values.trials(steering.UNIT_RANGE, 5, [(500, 3000), (800, 4000), (1200, 5000)]),
-        steering.entropy(500, 2500),
         steering.aim(800, 4000),
         real(
             "Pendulum-v1",

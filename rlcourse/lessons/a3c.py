@@ -37,6 +37,15 @@ def adam_direction(mean: Tensor, square: Tensor, steps: float) -> Tensor:
     return mean / (square.sqrt() + 1e-8)
 
 
+def write(
+    weights: Tensor, mean: Tensor, square: Tensor, steps: Tensor, gradient: Tensor, rate: float
+) -> None:
+    steps += 1
+    square += average_change(square, gradient.square(), 0.999)
+    mean += average_change(mean, gradient, 0.9)
+    weights -= rate * adam_direction(mean, square, steps.item()).clamp(-8, 8)
+
+
 class SharedAdam(nn.Module):
     """Stands in for an Adam in shared memory. It gives the worker private parameters."""
 
@@ -54,23 +63,23 @@ class SharedAdam(nn.Module):
             parameter.data = shared.clone()
 
     def minimize(self, loss: Tensor, learning_rate: float, max_grad_norm: float = 0.0) -> float:
-        gradients, norm = self.optimizer.gradients(loss, max_grad_norm)  # at the private ones
-        self.staleness = self.clock.item() - self.read_at
-        for index, gradient in gradients.items():
-            _, mean, square, steps = self.slots[index]
-            steps += 1
-            square += average_change(square, gradient.square(), 0.999)
-            mean += average_change(mean, gradient, 0.9)
-            direction = adam_direction(mean, square, steps.item()).clamp(-8, 8)  # if v lost a write
-            self.shared[index] -= learning_rate * direction
-        self.read()
-        return norm
+        return asynchronous_step(self, loss, learning_rate, max_grad_norm)
 
 
 def prepare(agent: nn.Module) -> None:
     for name, part in list(agent.named_children()):
         if isinstance(part, Adam):
             setattr(agent, name, SharedAdam(part))
+
+
+def asynchronous_step(adam: SharedAdam, loss: Tensor, rate: float, max_grad_norm: float) -> float:
+    gradients, norm = adam.optimizer.gradients(loss, max_grad_norm)
+    adam.staleness = adam.clock.item() - adam.read_at
+    for index, gradient in gradients.items():
+        _, mean, square, steps = adam.slots[index]
+        write(adam.shared[index], mean, square, steps, gradient, rate)
+    adam.read()
+    return norm
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,9 +101,34 @@ class Config(BuiltOnBase, WorkerConfig, a2c.Config, sac.Config):
     queue_size: int = 8
 
 
+class PlainConfig(Config):
+    unread: ClassVar = ("base",)
+
+
 def Agent(observation_space: Space, action_space: Space, config: Config) -> Any:
     kind = a2c.Agent if config.base == "a2c" else sac.Agent
     return kind(observation_space, action_space, config)
+
+
+def plain_work(agent: Any, envs: Envs, config: Config, step: int) -> dict[str, float]:
+    """One turn of a worker. `step` is the count of all workers' steps, for the schedules."""
+    agent.step = step
+    rollout = collect(agent, envs, config.rollout_steps)
+    if config.normalize_rewards:
+        agent.reward_scaler.update(rollout, config.gamma)
+    metrics = a2c.update(agent, rollout, config)  # its optimiser is now a SharedAdam
+    agent.normalizer.update(rollout.observations)
+    return {"staleness": agent.optimizer.staleness} | metrics
+
+
+def plain_train(agent: Any, envs: Envs, config: Config) -> Iterator[Progress]:
+    with Workers(plain_work, agent, envs, config, prepare=prepare, shared=True) as workers:
+        if agent.step == 0:  # the first statistics, before the workers can race to set them
+            agent.normalizer.update(collect(agent, envs, 64).observations)
+        while True:
+            metrics = workers.take(agent.step)
+            agent.step += config.rollout_steps * config.num_envs
+            yield Progress(agent.step, metrics)
 
 
 def warming_up(agent: Any, config: Config) -> bool:

@@ -98,27 +98,33 @@ class Agent(BaseAgent):
 
 
 def demonstrated_log_probs(policy: Distribution, actions: Tensor, config: CloningConfig) -> Tensor:
+    """[B], from actions [B] or [B, A]."""
     if not isinstance(policy, SquashedGaussian):
         return policy.log_prob(actions)
     raw = before_tanh(actions, config.margin)  # [B, A]
     return policy.log_prob_before_tanh(raw + config.blur * torch.randn_like(raw))
 
 
-def update(agent: Agent, batch: Batch, config: Config) -> dict[str, float]:
-    policy = agent.policy(batch.observations)
-    loss = cloning_loss(demonstrated_log_probs(policy, batch.actions, config))
-    rate = decayed(
-        config.learning_rate, config.learning_rate_floor, agent.step / config.total_steps
-    )
-    gradient_norm = agent.optimizer.minimize(loss, rate)
-    agent.step += 1
-    gaps = policy.mode().detach() - batch.actions
+def diagnostics(
+    policy: Distribution, actions: Tensor, loss: Tensor, norm: float
+) -> dict[str, float]:
+    gaps = policy.mode().detach() - actions
     errors = gaps.abs() if gaps.is_floating_point() else (gaps != 0).float()
     return {
         "cloning_loss": loss.item(),
         "action_error": errors.mean().item(),
-        "gradient_norm": gradient_norm,
+        "gradient_norm": norm,
     }
+
+
+def update(agent: Agent, batch: Batch, config: Config) -> dict[str, float]:
+    progress = agent.step / config.total_steps
+    rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
+    policy = agent.policy(batch.observations)
+    loss = cloning_loss(demonstrated_log_probs(policy, batch.actions, config))
+    norm = agent.optimizer.minimize(loss, rate)
+    agent.step += 1
+    return diagnostics(policy, batch.actions, loss, norm)
 
 
 @torch.no_grad()

@@ -7,7 +7,7 @@ from typing import ClassVar
 import torch
 from gymnasium import Space
 from gymnasium.spaces import Discrete
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from rlcourse.config import setting
@@ -89,6 +89,33 @@ class Config(sac.ReplayConfig):
             )
 
 
+class PlainConfig(Config):
+    unread: ClassVar = sac.PlainConfig.unread
+
+
+def taken_values(q_values: Tensor, actions: Tensor) -> Tensor:
+    """[C, B] from all actions' values [C, B, K] and the integers `actions` [B]."""
+    return (q_values * one_hot(actions, q_values.shape[-1])).sum(dim=-1)
+
+
+def exact_values(
+    actor: nn.Module, critics: Critics, inputs: Tensor, alpha: float
+) -> tuple[Tensor, Tensor]:
+    """V and the entropy, each [B], from normalised observations [B, D]."""
+    log_probs = actor(inputs).log_probs
+    return exact_soft_value(critics(inputs), log_probs, alpha), entropy(log_probs)
+
+
+def gumbel_values(
+    actor: nn.Module, critics: Critics, inputs: Tensor, alpha: float, softness: float
+) -> tuple[Tensor, Tensor]:
+    """An estimate of V, and the entropy, each [B]."""
+    log_probs = actor(inputs).log_probs
+    entropies = entropy(log_probs)
+    actions = straight_through(log_probs, gumbel_noise(log_probs), softness)
+    return critics(inputs, actions).amin(dim=0) + alpha * entropies, entropies
+
+
 class Agent(sac.SoftAgent):
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
         choices = require_actions(action_space, Discrete, "discrete_sac")
@@ -99,19 +126,17 @@ class Agent(sac.SoftAgent):
         self._choices, self._gumbel, self._softness = choices, config.gumbel, config.softness
 
     def q_values(self, critics: Critics, inputs: Tensor, actions: Tensor) -> Tensor:
-        chosen = one_hot(actions, self._choices).float()  # [B, K]
-        return critics(inputs, chosen) if self._gumbel else (critics(inputs) * chosen).sum(dim=-1)
+        if self._gumbel:
+            return critics(inputs, one_hot(actions, self._choices).float())
+        return taken_values(critics(inputs), actions)
 
     def soft_values(self, critics: Critics, inputs: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
-        log_probs = self.actor(inputs).log_probs  # [B, K]
-        entropies = entropy(log_probs)
-        if not self._gumbel:
-            return exact_soft_value(critics(inputs), log_probs, alpha), entropies
-        actions = straight_through(log_probs, gumbel_noise(log_probs), self._softness)
-        return critics(inputs, actions).amin(dim=0) + alpha * entropies, entropies
+        if self._gumbel:
+            return gumbel_values(self.actor, critics, inputs, alpha, self._softness)
+        return exact_values(self.actor, critics, inputs, alpha)
 
     def target_entropy(self, config: Config) -> float:
         return config.target_fraction * math.log(self._choices)
 
 
-update, train = sac.update, sac.train
+plain_train, update, train = sac.plain_train, sac.update, sac.train

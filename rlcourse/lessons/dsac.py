@@ -61,6 +61,10 @@ class Config(sqil.ImitationConfig):
     penalty_weight: float = setting(10.0, "Weight of the gradient penalty", 0, 1e4, slider=(0, 20))
 
 
+class PlainConfig(Config):
+    unread: ClassVar = sqil.PlainConfig.unread
+
+
 class Agent(sqil.Agent):
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
         super().__init__(observation_space, action_space, config)
@@ -77,19 +81,19 @@ class Agent(sqil.Agent):
         return self.discriminator(points[:, : -self._width], points[:, -self._width :])[0]  # [B]
 
 
+def paired(points: Tensor, demonstrated: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    shown, own = points[demonstrated], points[~demonstrated]
+    return shown, own[torch.randint(len(own), (len(shown),))], torch.rand(len(shown))
+
+
 def update_discriminator(agent: Agent, batch: MixedBatch, config: Config) -> dict[str, float]:
     points = agent.pairs(batch.observations, batch.actions)
     loss = discriminator_loss(agent.logits(points), batch.demonstrated)
-    metrics = {"discriminator_loss": loss.item()}
-    if config.penalty_weight:
-        shown, own = points[batch.demonstrated], points[~batch.demonstrated]
-        partners = own[torch.randint(len(own), (len(shown),))]
-        between = mixes(shown, partners, torch.rand(len(shown))).requires_grad_()
-        penalty = gradient_penalty(agent.logits, between)
-        loss = loss + config.penalty_weight * penalty
-        metrics["gradient_penalty"] = penalty.item()
-    agent.discriminator_optimizer.minimize(loss, config.discriminator_rate)
-    return metrics
+    between = mixes(*paired(points, batch.demonstrated)).requires_grad_()
+    penalty = gradient_penalty(agent.logits, between)
+    total = loss + config.penalty_weight * penalty
+    agent.discriminator_optimizer.minimize(total, config.discriminator_rate)
+    return {"discriminator_loss": loss.item(), "gradient_penalty": penalty.item()}
 
 
 def rewarded(agent: Agent, batch: MixedBatch) -> MixedBatch:
@@ -100,6 +104,10 @@ def rewarded(agent: Agent, batch: MixedBatch) -> MixedBatch:
 def update(agent: Agent, batch: MixedBatch, config: Config) -> dict[str, float]:
     metrics = update_discriminator(agent, batch, config)
     return metrics | sqil.soft_update(agent.soft, rewarded(agent, batch), config)
+
+
+def plain_train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
+    yield from sqil.plain_imitate(agent, envs, config, update, rewarded)
 
 
 def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:

@@ -60,7 +60,9 @@ class LearnerConfig(WorkerConfig):
     cpu_only: ClassVar = ""  # unlike A3C's workers, the learner may use a GPU
 
     gamma: float = setting(0.99, "Discount per step", 0, 1, slider=(0.8, 1))
-    correction: str = setting("vtrace", "For the lag", choices=("vtrace", "one_step", "none"))
+    correction: str = setting(
+        "vtrace", "For the lag", choices=("vtrace", "critic", "one_step", "none")
+    )
     rho_bar: float = setting(
         1.0,
         "Ceiling on a TD error's ratio",
@@ -68,10 +70,15 @@ class LearnerConfig(WorkerConfig):
         1e6,
         slider=(0.1, 10),
         log=True,
-        needs="correction=vtrace",
+        needs="correction!=one_step, correction!=none",
     )
     c_bar: float = setting(
-        1.0, "Ceiling on the traces' ratios", 0, 1e6, slider=(0, 2), needs="correction=vtrace, lam"
+        1.0,
+        "Ceiling on the traces' ratios",
+        0,
+        1e6,
+        slider=(0, 2),
+        needs="correction!=one_step, correction!=none, lam",
     )
     pg_rho_bar: float = setting(
         1.0,
@@ -178,6 +185,10 @@ class Config(LearnerConfig):
             raise UsageError("ray_address needs backend='ray'.")
 
 
+class PlainConfig(Config):
+    unread: ClassVar = ("correction", "normalize_rewards", "clip_rewards")
+
+
 class Agent(BaseAgent):
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
         super().__init__(observation_space, config)
@@ -205,68 +216,134 @@ def published(agent: Agent) -> tuple[int, list[Tensor]]:
 def act(agent: Agent, envs: Envs, config: Config, newest: tuple[int, list[Tensor]]) -> Unroll:
     """One turn of an actor, on its own copy of the agent."""
     version, weights = newest
-    for own, learners in zip(acting_tensors(agent), weights, strict=True):
-        own.copy_(learners)
-    rows = []
-    for _ in range(config.rollout_steps):
-        observations = envs.observations
-        with acting(agent, same_layers=True):  # switches off any dropout that you add
+    with acting(agent, same_layers=True):  # switches off any dropout that you add
+        for own, learners in zip(acting_tensors(agent), weights, strict=True):
+            own.copy_(learners)
+        rows = []
+        for _ in range(config.rollout_steps):
+            observations = envs.observations
             policy = agent.policy(observations)
-        actions = policy.sample()
-        rows.append((observations, actions, policy.log_prob(actions), envs.step(actions)))
-    return Unroll.of(rows, envs.observations, version)
+            actions = policy.sample()
+            rows.append((observations, actions, policy.log_prob(actions), envs.step(actions)))
+        return Unroll.of(rows, envs.observations, version)
+
+
+@torch.no_grad()
+def successor_values(agent: Agent, unroll: Unroll, values: Tensor) -> Tensor:
+    """V(s') for every step [T, N], given V(s) [T, N]."""
+    last, finals = (
+        agent.network.value(agent.normalizer(rows))
+        for rows in (unroll.observations[-1:], unroll.final_observations)
+    )
+    return unroll.next_values(torch.cat([values, last]), finals)
+
+
+def bound_penalty(policy: Distribution, config: LearnerConfig) -> Tensor | float:
+    if not isinstance(policy, Gaussian):
+        return 0.0
+    return config.bound_weight * (policy.mean.abs() - 1).relu().square().mean()
+
+
+@torch.no_grad()
+def plain_estimates(
+    agent: Agent, unroll: Unroll, log_probs: Tensor, values: Tensor, config: LearnerConfig
+) -> tuple[Tensor, Tensor]:
+    next_values = successor_values(agent, unroll, values)
+    rewards = agent.reward_scaler(unroll.rewards)
+    errors = td_errors(rewards, values, next_values, unroll.terminated, gamma=config.gamma)
+    log_ratios, ended = log_probs - unroll.log_probs, unroll.terminated | unroll.truncated
+    rhos = clipped_ratios(log_ratios, config.rho_bar)
+    traces = config.lam * clipped_ratios(log_ratios, config.c_bar)
+    gaps = corrections(errors, rhos, traces, ended, config.gamma)
+    pg_rhos = clipped_ratios(log_ratios, config.pg_rho_bar)
+    return values + gaps, actor_advantages(errors, gaps, pg_rhos, ended, config.gamma)
+
+
+@torch.no_grad()
+def diagnostics(
+    agent: Agent,
+    unroll: Unroll,
+    log_probs: Tensor,
+    values: Tensor,
+    targets: Tensor,
+    entropy: Tensor,
+) -> dict[str, float]:
+    log_ratios = log_probs - unroll.log_probs
+    return {
+        "lag": (agent.updates - 1 - unroll.versions).float().mean().item(),
+        "approximate_kl": (log_ratios.expm1() - log_ratios).mean().item(),
+        "entropy": entropy.item(),
+        "explained_variance": explained_variance(values, targets),
+    }
+
+
+def plain_update(agent: Agent, unroll: Unroll, config: LearnerConfig) -> dict[str, float]:
+    progress = agent.step / config.total_steps
+    rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
+    bonus = decayed(config.entropy_weight, config.entropy_floor, progress)
+    policy, values = agent.network(agent.normalizer(unroll.observations[:-1]))
+    log_probs, entropy = policy.log_prob(unroll.actions), policy.entropy().mean()
+    targets, advantages = plain_estimates(agent, unroll, log_probs, values, config)
+    actor, critic = policy_gradient_loss(log_probs, advantages), value_loss(values, targets)
+    loss = actor + config.value_weight * critic - bonus * entropy + bound_penalty(policy, config)
+    agent.optimizer.minimize(loss, rate, config.max_grad_norm)
+    agent.updates += 1
+    return diagnostics(agent, unroll, log_probs, values, targets, entropy)
+
+
+def plain_train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
+    count, address = config.unrolls_per_update, config.ray_address
+    with Workers(act, agent, envs, config, lag=config.lag * count, ray_address=address) as actors:
+        while True:
+            newest = published(agent)
+            unroll = Unroll.side_by_side([actors.take(newest) for _ in range(count)])
+            agent.step += unroll.rewards.numel()
+            agent.reward_scaler.update(unroll, config.gamma)
+            agent.normalizer.prime(unroll.observations)
+            metrics = plain_update(agent, unroll, config)
+            agent.normalizer.update(unroll.observations[:-1])
+            yield Progress(agent.step, metrics)
 
 
 def vtrace(
     log_ratios: Tensor, errors: Tensor, ended: Tensor, config: LearnerConfig
 ) -> tuple[Tensor, Tensor]:
-    """v - V and the advantages, each [T, N]. The two other corrections leave ratios out."""
-    ones = torch.ones_like(errors)
+    """v - V and the advantages, each [T, N]."""
+    ones, kind = torch.ones_like(errors), config.correction
     rhos, traces, pg_rhos = (
         clipped_ratios(log_ratios, ceiling)
         for ceiling in (config.rho_bar, config.c_bar, config.pg_rho_bar)
     )
-    if config.correction != "vtrace":
+    if kind in ("one_step", "none"):
         rhos, traces = ones, ones
-    if config.correction == "none":
-        pg_rhos = ones
-    gaps = corrections(errors, rhos, config.lam * traces, ended, config.gamma)
-    return gaps, actor_advantages(errors, gaps, pg_rhos, ended, config.gamma)
+    gaps = later = corrections(errors, rhos, config.lam * traces, ended, config.gamma)
+    if kind == "critic":
+        later = corrections(errors, ones, config.lam * ones, ended, config.gamma)
+    pg_rhos = ones if kind == "none" else pg_rhos
+    return gaps, actor_advantages(errors, later, pg_rhos, ended, config.gamma)
 
 
 def update(agent: Agent, unroll: Unroll, config: LearnerConfig) -> dict[str, float]:
     policy, values = agent.network(agent.normalizer(unroll.observations[:-1]))  # values: [T, N]
     log_probs, entropy = policy.log_prob(unroll.actions), policy.entropy().mean()
     with torch.no_grad():
-        last, finals = (
-            agent.network.value(agent.normalizer(rows))
-            for rows in (unroll.observations[-1:], unroll.final_observations)
-        )
-        next_values = unroll.next_values(torch.cat([values, last]), finals)
+        next_values = successor_values(agent, unroll, values)
         rewards = agent.reward_scaler(unroll.rewards)
         errors = td_errors(rewards, values, next_values, unroll.terminated, gamma=config.gamma)
-        log_ratios = log_probs - unroll.log_probs
-        gaps, advantages = vtrace(log_ratios, errors, unroll.terminated | unroll.truncated, config)
+        ended = unroll.terminated | unroll.truncated
+        gaps, advantages = vtrace(log_probs - unroll.log_probs, errors, ended, config)
         targets = values + gaps
 
     progress = agent.step / config.total_steps
     critic_loss = value_loss(values, targets)
     loss = policy_gradient_loss(log_probs, advantages) + config.value_weight * critic_loss
     loss = loss - decayed(config.entropy_weight, config.entropy_floor, progress) * entropy
-    if isinstance(policy, Gaussian):
-        loss = loss + config.bound_weight * (policy.mean.abs() - 1).relu().square().mean()
+    loss = loss + bound_penalty(policy, config)
     rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
     gradient_norm = agent.optimizer.minimize(loss, rate, config.max_grad_norm)
     agent.updates += 1
-    return {
-        "lag": (agent.updates - 1 - unroll.versions).float().mean().item(),
-        "approximate_kl": (log_ratios.expm1() - log_ratios).mean().item(),
-        "entropy": entropy.item(),
-        "explained_variance": explained_variance(values, targets),
-        "value_loss": critic_loss.item(),
-        "gradient_norm": gradient_norm,
-        "learning_rate": rate,
-    }
+    more = {"value_loss": critic_loss.item(), "gradient_norm": gradient_norm, "learning_rate": rate}
+    return diagnostics(agent, unroll, log_probs, values, targets, entropy) | more
 
 
 def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:

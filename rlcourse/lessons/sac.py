@@ -144,6 +144,10 @@ class Config(ReplayConfig):
             )
 
 
+class PlainConfig(Config):
+    unread: ClassVar = ("learn_alpha", "value_network", "priority_exponent", "importance_exponent")
+
+
 class SoftAgent(BaseAgent):
     def __init__(
         self, spaces: tuple[Space, Space], actor: nn.Module, critics: Critics, config: ReplayConfig
@@ -173,6 +177,16 @@ class SoftAgent(BaseAgent):
         raise NotImplementedError
 
 
+def sampled_values(
+    actor: nn.Module, critics: Critics, inputs: Tensor, alpha: float
+) -> tuple[Tensor, Tensor]:
+    """Estimates of V and of the entropy, each [B], from normalised observations [B, D]."""
+    gaussian: Gaussian = actor(inputs).unsquashed
+    raw = reparameterized_sample(gaussian.mean, gaussian.log_std, torch.randn_like(gaussian.mean))
+    log_probs = squashed_log_prob(raw, gaussian.log_prob(raw))  # [B]
+    return soft_value(critics(inputs, raw.tanh()), log_probs, alpha), -log_probs
+
+
 class Agent(SoftAgent):
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
         size = require_actions(action_space, Box, "sac")
@@ -182,11 +196,7 @@ class Agent(SoftAgent):
         self._action_size = size
 
     def soft_values(self, critics: Critics, inputs: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
-        gaussian: Gaussian = self.actor(inputs).unsquashed
-        noise = torch.randn_like(gaussian.mean)
-        raw = reparameterized_sample(gaussian.mean, gaussian.log_std, noise)  # [B, A]
-        log_probs = squashed_log_prob(raw, gaussian.log_prob(raw))  # [B]
-        return soft_value(critics(inputs, raw.tanh()), log_probs, alpha), -log_probs
+        return sampled_values(self.actor, critics, inputs, alpha)
 
     def target_entropy(self, config: Config) -> float:
         return config.target_entropy * self._action_size
@@ -194,6 +204,49 @@ class Agent(SoftAgent):
 
 def reward_factor(agent: SoftAgent, config: SoftConfig) -> float:
     return config.reward_scale or 0.1 / agent.replay.typical_reward
+
+
+@torch.no_grad()
+def plain_targets(agent: SoftAgent, batch: Batch, alpha: float, config: SoftConfig) -> Tensor:
+    """y for each row: [B]."""
+    factor = reward_factor(agent, config)
+    inputs = agent.normalizer(batch.next_observations)
+    next_values, _ = agent.soft_values(agent.target, inputs, alpha)
+    return factor * batch.rewards + config.gamma * next_values * ~batch.terminated
+
+
+def diagnostics(q_values: Tensor, loss: Tensor, alpha: float, entropy: Tensor) -> dict[str, float]:
+    critics = {"q_value": q_values.mean().item(), "critic_loss": loss.item()}
+    return critics | {"alpha": alpha, "entropy": entropy.mean().item()}
+
+
+def plain_update(agent: SoftAgent, batch: Batch, config: SoftConfig) -> dict[str, float]:
+    alpha, progress = agent.log_alpha.exp().item(), agent.step / config.total_steps
+    rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
+    inputs = agent.normalizer(batch.observations)
+    targets = plain_targets(agent, batch, alpha, config)
+    q_values = agent.q_values(agent.critics, inputs, batch.actions)  # [C, B]
+    loss = critic_loss(q_values, targets, batch.weights)
+    agent.critic_optimizer.minimize(loss, rate)
+
+    polyak(agent.target, agent.critics, config.tau)
+
+    values, entropies = agent.soft_values(agent.critics, inputs, alpha)
+    thermostat = temperature_loss(agent.log_alpha, entropies, agent.target_entropy(config))
+    agent.actor_optimizer.minimize(-values.mean() + thermostat, rate)
+    return diagnostics(q_values, loss, alpha, entropies)
+
+
+def plain_train(agent: SoftAgent, envs: Envs, config: ReplayConfig) -> Iterator[Progress]:
+    while True:
+        before, warming_up = agent.step, agent.step < config.warmup_steps
+        rollout = collect(agent, envs, config.rollout_steps, at_random=warming_up)
+        agent.replay.add(rollout)
+        agent.normalizer.update(rollout.observations)
+        due = int(agent.step * config.updates_per_step) - int(before * config.updates_per_step)
+        batches = (agent.replay.sample(config.batch_size) for _ in range(0 if warming_up else due))
+        reports = [plain_update(agent, batch, config) for batch in batches]
+        yield Progress(agent.step, mean_metrics(reports))
 
 
 @torch.no_grad()

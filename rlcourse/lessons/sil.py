@@ -14,7 +14,6 @@ from rlcourse.config import setting
 from rlcourse.data import Progress, Rollout, mean_metrics
 from rlcourse.envs import Envs
 from rlcourse.lessons import a2c, ppo
-from rlcourse.optim import decayed
 from rlcourse.replay import ReturnReplay, check_batch_size
 from rlcourse.shapes import same_shape
 
@@ -115,25 +114,27 @@ def remember(agent: Agent, episode: Episode, config: Config) -> None:
     agent.replay.add(episode.observations, episode.actions, returns, priorities)
 
 
+def diagnostics(advantages: Tensor) -> dict[str, float]:
+    return {
+        "clipped_advantage": advantages.mean().item(),
+        "useful_fraction": (advantages > 0).float().mean().item(),
+    }
+
+
 def imitate(agent: Agent, config: Config) -> dict[str, float]:
+    rate, _ = a2c.schedules(agent, config)
     batch = agent.replay.sample(config.batch_size)
     weights = importance_weights(batch.probabilities, config.importance_exponent)
     returns = agent.reward_scaler(batch.returns)
     policy, values = agent.network(agent.normalizer(batch.observations))
     advantages = (returns - values.detach()).clamp(min=0)
     agent.replay.set_priorities(batch.rows, advantages)
-
-    if advantages.any():  # otherwise Adam would take a step on momentum alone
+    if advantages.any():
         actor = imitation_loss(policy.log_prob(batch.actions), returns, values, weights)
         critic = lower_bound_loss(values, returns, weights)
         loss = config.sil_policy_weight * actor + config.sil_value_weight * critic
-        progress = agent.step / config.total_steps
-        rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
         agent.optimizer.minimize(loss, rate, config.max_grad_norm)
-    return {
-        "clipped_advantage": advantages.mean().item(),
-        "useful_fraction": (advantages > 0).float().mean().item(),
-    }
+    return diagnostics(advantages)
 
 
 def update(agent: Agent, rollout: Rollout, config: Config) -> dict[str, float]:

@@ -97,6 +97,13 @@ class Config(ImitationConfig):
     }
 
 
+class PlainConfig(Config):
+    unread: ClassVar = (
+        *("absorbing", "update_at_episode_end", "decay_every", "cloning_steps", "margin", "blur"),
+        *("priority_exponent", "importance_exponent"),
+    )
+
+
 class Agent(BaseAgent):
     def __init__(
         self, observation_space: Space, action_space: Space, config: ImitationConfig
@@ -126,46 +133,38 @@ class Agent(BaseAgent):
         return self.soft.policy(self.inputs(observations))
 
 
-def draw(agent: Agent, config: ImitationConfig) -> MixedBatch:
-    beta = sac.rising_beta(config, agent.step)
-    half = config.batch_size // 2
-    shown, own = agent.demonstrations.sample(half), agent.soft.replay.sample(half, beta)
-    own = replace(own, weights=own.weights / own.weights.mean())  # so the halves weigh the same
-    return mix(shown, own)
+def half_and_half(agent: Agent, size: int) -> MixedBatch:
+    return mix(agent.demonstrations.sample(size // 2), agent.soft.replay.sample(size // 2))
 
 
-def prepare(agent: Agent, batch: MixedBatch, config: ImitationConfig) -> MixedBatch:
+def plain_prepare(agent: Agent, batch: MixedBatch, config: ImitationConfig) -> MixedBatch:
     """The batch as the networks see it: normalised, flagged, and with a loop for each ending."""
     drawn = len(batch.terminated)
-    if config.absorbing and batch.terminated.any():
-        batch = batch.take(torch.cat([torch.arange(drawn), batch.terminated.nonzero()[:, 0]]))
-    absorbed = batch.terminated & config.absorbing
-    looping = torch.arange(len(absorbed)) >= drawn  # the copies just made
-    waiting = agent.updates < min(config.cloning_steps, 500)  # a clone, until the critics catch up
-    for_actor = actor_rows(batch.demonstrated, looping, config.actor_on_demonstrations)
+    batch = batch.take(torch.cat([torch.arange(drawn), batch.terminated.nonzero()[:, 0]]))
+    looping = torch.arange(len(batch.terminated)) >= drawn
     actions = batch.actions.clone()
     actions[looping] = 0
     return replace(
         batch,
         observations=with_flag(agent.normalizer(batch.observations), looping),
         actions=actions,
-        next_observations=with_flag(agent.normalizer(batch.next_observations), absorbed),
-        terminated=batch.terminated & ~absorbed,
-        absorbing=absorbed if absorbed.any() else None,
-        for_actor=for_actor & (not waiting),
-        rows=batch.rows.masked_fill(looping, -1),
+        next_observations=with_flag(agent.normalizer(batch.next_observations), batch.terminated),
+        terminated=torch.zeros_like(batch.terminated),
+        absorbing=batch.terminated,
+        for_actor=actor_rows(batch.demonstrated, looping, config.actor_on_demonstrations),
     )
 
 
 @torch.no_grad()
 def settled(soft: sac.SoftAgent, batch: MixedBatch, config: ImitationConfig) -> MixedBatch:
     """The batch with the absorbing state's value paid out as a last reward."""
-    if batch.absorbing is None:
-        return batch
-    critics = soft.critics if soft.value else soft.target  # with a V network, Q has no slow copy
+    if batch.absorbing is None or not batch.absorbing.any():
+        return replace(batch, absorbing=None)
+    critics = soft.critics if soft.value else soft.target  # the slow copy, if Q has one
+    discount = config.gamma / config.reward_scale  # SAC will multiply the reward by that scale
     staying = soft.q_values(critics, batch.next_observations, torch.zeros_like(batch.actions))
-    payout = config.gamma * staying.amin(dim=0) / config.reward_scale  # SAC will scale it again
-    rewards, ended = batch.rewards + payout * batch.absorbing, batch.terminated | batch.absorbing
+    rewards = batch.rewards + discount * staying.amin(dim=0) * batch.absorbing
+    ended = batch.terminated | batch.absorbing
     return replace(batch, rewards=rewards, terminated=ended, absorbing=None)
 
 
@@ -173,11 +172,11 @@ def soft_update(
     soft: sac.SoftAgent, batch: MixedBatch, config: ImitationConfig
 ) -> dict[str, float]:
     alpha, rate = sac.alpha_and_rate(soft, config)
-    metrics = sac.update_critics(soft, settled(soft, batch, config), alpha, rate, config)
-    metrics["alpha"] = alpha
+    metrics = {"alpha": alpha, "learning_rate": rate}
+    metrics |= sac.update_critics(soft, settled(soft, batch, config), alpha, rate, config)
     if len(states := batch.observations[batch.for_actor]):
         metrics |= sac.update_actor(soft, states, alpha, rate, config)
-    return metrics | {"learning_rate": rate}
+    return metrics
 
 
 def rewarded(agent: Agent, batch: MixedBatch) -> MixedBatch:
@@ -211,6 +210,62 @@ def diagnose(
             critic[None], targets, batch.weights
         ).item()
     return metrics
+
+
+def plain_imitate(
+    agent: Any, envs: Envs, config: ImitationConfig, update: Callable, rewarded: Callable
+) -> Iterator[Progress]:
+    if agent.step == 0:
+        agent.normalizer.update(agent.demonstrations.observations)
+    while True:
+        before, warming_up = agent.step, agent.step < config.warmup_steps
+        rollout = collect(agent, envs, config.rollout_steps, at_random=warming_up)
+        agent.soft.replay.add(rollout)
+        agent.normalizer.update(rollout.observations)
+        agent.soft.step = agent.step  # its learning rate goes by this
+        due = int(agent.step * config.updates_per_step) - int(before * config.updates_per_step)
+        reports = []
+        for _ in range(0 if warming_up else due):
+            batch = plain_prepare(agent, half_and_half(agent, config.batch_size), config)
+            reports.append(update(agent, batch, config))
+        if metrics := mean_metrics(reports):
+            metrics |= diagnose(agent, rewarded(agent, batch), metrics["alpha"], config)
+        yield Progress(agent.step, metrics)
+
+
+def plain_train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
+    yield from plain_imitate(agent, envs, config, update, rewarded)
+
+
+def draw(agent: Agent, config: ImitationConfig) -> MixedBatch:
+    beta = sac.rising_beta(config, agent.step)
+    half = config.batch_size // 2
+    shown, own = agent.demonstrations.sample(half), agent.soft.replay.sample(half, beta)
+    own = replace(own, weights=own.weights / own.weights.mean())  # so the halves weigh the same
+    return mix(shown, own)
+
+
+def prepare(agent: Agent, batch: MixedBatch, config: ImitationConfig) -> MixedBatch:
+    """The batch as the networks see it: normalised, flagged, and with a loop for each ending."""
+    drawn = len(batch.terminated)
+    if config.absorbing and batch.terminated.any():
+        batch = batch.take(torch.cat([torch.arange(drawn), batch.terminated.nonzero()[:, 0]]))
+    absorbed = batch.terminated & config.absorbing
+    looping = torch.arange(len(absorbed)) >= drawn  # the copies just made
+    waiting = agent.updates < min(config.cloning_steps, 500)  # a clone, until the critics catch up
+    for_actor = actor_rows(batch.demonstrated, looping, config.actor_on_demonstrations)
+    actions = batch.actions.clone()
+    actions[looping] = 0
+    return replace(
+        batch,
+        observations=with_flag(agent.normalizer(batch.observations), looping),
+        actions=actions,
+        next_observations=with_flag(agent.normalizer(batch.next_observations), absorbed),
+        terminated=batch.terminated & ~absorbed,
+        absorbing=absorbed if absorbed.any() else None,
+        for_actor=for_actor & (not waiting),
+        rows=batch.rows.masked_fill(looping, -1),
+    )
 
 
 def clone(agent: Agent, config: ImitationConfig) -> None:

@@ -11,7 +11,7 @@ from tools.race.peer import ZOO
 
 
 def ppo(make_env: Callable, total_steps: int, seed: int, gamma: float) -> tuple[Callable, ...]:
-    settings = ZOO["ppo", "CartPole-v1"] | {"gamma": gamma, "seed": seed, "device": "cpu"}
+    settings: Any = ZOO["ppo", "CartPole-v1"] | {"gamma": gamma, "seed": seed, "device": "cpu"}
     del settings["budget"]
     envs = DummyVecEnv([make_env] * settings.pop("copies"))
     model = PPO("MlpPolicy", envs, **settings).learn(total_steps)

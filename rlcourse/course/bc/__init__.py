@@ -10,7 +10,9 @@ from torch import Tensor, tensor
 
 from rlcourse.checks.exercise import Exercise, numbers
 from rlcourse.course._spec import ANY_ACTIONS, LessonSpec
+from rlcourse.course.bc import plain
 from rlcourse.figures import style
+from rlcourse.figures.flow import flow
 
 
 def _astray(slip: float, recovery: float, steps: int, first: int = 1) -> Tensor:
@@ -100,10 +102,10 @@ SPEC = LessonSpec(
     title="Behavioural cloning",
     notebook="06_bc.ipynb",
     prerequisites=("sac",),
-    minutes=45,
-    writes="Cloning loss, compounding error, a fair score",
+    minutes=60,
+    writes="Cloning loss, compounding error, the whole update",
     learns="Pendulum, Acrobot",
-    exercises=EXERCISES,
+    exercises=EXERCISES | plain.EXERCISES,
     actions=ANY_ACTIONS,
     targets={"Pendulum-v1": -253, "Acrobot-v1": -125},
     quick={"total_steps": 75, "batch_size": 16},
@@ -139,3 +141,15 @@ def drifting(demonstrated: Any, paths: Sequence[Any], drifts: Sequence[Any]) -> 
     right.set_ylim(-0.05, max(1.0, 1.05 * max(float(max(drift)) for drift in drifts)))
     style.label(right, "step", "distance from the demonstrations")
     return figure
+
+
+def diagram() -> style.Picture:
+    boxes = {
+        "shown": (0, 0, "data", "demonstrations"),
+        "batch": (0, 1, "data", "a batch"),
+        "actor": (1.3, 0, "network", "actor"),
+        "loss": (1.3, 1, "loss", "cloning_loss"),
+        "env": (2.6, 0, "environment", "environment,\nonly to watch"),
+    }
+    arrows = ["shown batch", "batch actor 0 states", "batch loss 0 actions", "actor loss"]
+    return flow(boxes, [*arrows, "actor env 0 actions"], ["loss actor 0.5"])

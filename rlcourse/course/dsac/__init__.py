@@ -10,7 +10,9 @@ from torch.nn.functional import logsigmoid, softplus
 
 from rlcourse.checks.exercise import Exercise, numbers
 from rlcourse.course._spec import LessonSpec
+from rlcourse.course.dsac import plain
 from rlcourse.figures import style
+from rlcourse.figures.flow import flow
 
 
 def _cross_entropy(logits: Tensor, shown: Tensor) -> Tensor:
@@ -145,10 +147,10 @@ SPEC = LessonSpec(
     title="Discriminator SAC",
     notebook="08_dsac.ipynb",
     prerequisites=("sqil",),
-    minutes=60,
-    writes="Discriminator loss, reward, gradient penalty",
+    minutes=90,
+    writes="The discriminator's loss, penalty, reward and update",
     learns="Pendulum, the maze",
-    exercises=EXERCISES,
+    exercises=EXERCISES | plain.EXERCISES,
     actions=(Box, Discrete),
     targets={"Pendulum-v1": -253, "Acrobot-v1": -167, "KeyDoor-v0": 0.8},
     quick={"warmup_steps": 100, "batch_size": 16, "updates_per_step": 0.05, "buffer_size": 500},
@@ -191,3 +193,19 @@ def fading(curves: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> style.Picture
     style.label(axes, "environment steps", "reward that the critics imply")
     style.legend(axes)
     return figure
+
+
+def diagram() -> style.Picture:
+    boxes = {
+        "env": (0, 0, "environment", "environment,\nits rewards unused"),
+        "replay": (0, 1, "data", "replay buffer"),
+        "shown": (0, 2, "data", "demonstrations"),
+        "batch": (1, 1, "data", "half and half"),
+        "judge": (1.7, 2, "network", "discriminator"),
+        "its": (3.1, 2, "loss", "discriminator_loss,\ngradient_penalty"),
+        "networks": (3.1, 0, "network", "SAC's actor and critics"),
+        "losses": (3.1, 1, "loss", "SAC's losses"),
+    }
+    arrows = ["networks env 0 actions", "env replay", "replay batch", "shown batch", "batch judge"]
+    arrows += ["judge its", "judge losses 0 rewards", "batch losses", "networks losses"]
+    return flow(boxes, arrows, ["losses networks 0.5", "its judge -0.2"])

@@ -10,8 +10,10 @@ from torch import Tensor, tensor
 
 from rlcourse.checks.exercise import Exercise, numbers
 from rlcourse.course._spec import ANY_ACTIONS, LessonSpec
+from rlcourse.course.sil import plain
 from rlcourse.envs.maze import LAYOUT, place
 from rlcourse.figures import style
+from rlcourse.figures.flow import flow
 from rlcourse.losses import policy_gradient_loss
 from rlcourse.replay import importance_weights
 from rlcourse.returns import reward_to_go
@@ -143,10 +145,10 @@ SPEC = LessonSpec(
     title="Self-imitation",
     notebook="03_sil.ipynb",
     prerequisites=("ppo",),
-    minutes=60,
-    writes="Clipped-advantage losses, importance weights",
+    minutes=90,
+    writes="Clipped-advantage losses, importance weights, the whole update",
     learns="A sparse maze",
-    exercises=EXERCISES,
+    exercises=EXERCISES | plain.EXERCISES,
     actions=ANY_ACTIONS,
     targets={"KeyDoor-v0": 0.9},
     quick={"batch_size": 16, "buffer_size": 300},
@@ -202,3 +204,18 @@ def time_to_mastery(spans: Mapping[str, np.ndarray], budget: int) -> style.Pictu
         style.label(axes, "environment steps", "seed", name)
         style.legend(axes)
     return figure
+
+
+def diagram() -> style.Picture:
+    boxes = {
+        "env": (0, 0, "environment", "N copies of\nthe environment"),
+        "rollout": (0, 1, "data", "rollout"),
+        "replay": (0, 2, "data", "replay buffer:\nstate, action, return"),
+        "base": (1.5, 1, "loss", "A2C's or\nPPO's loss"),
+        "batch": (1.5, 2, "data", "a batch, mostly of rows\nthat beat the critic"),
+        "network": (3, 0, "network", "actor and critic"),
+        "sil": (3, 2, "loss", "imitation_loss,\nlower_bound_loss"),
+    }
+    arrows = ["network env 0 actions", "env rollout", "rollout base", "batch sil", "network sil"]
+    arrows += ["rollout replay 0 whole episodes", "replay batch 0 by priority", "network base"]
+    return flow(boxes, arrows, ["base network 0.15", "sil network 0.2"])

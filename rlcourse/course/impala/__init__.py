@@ -7,7 +7,9 @@ from torch import Tensor, tensor
 
 from rlcourse.checks.exercise import Exercise, numbers
 from rlcourse.course._spec import ANY_ACTIONS, LessonSpec
+from rlcourse.course.impala import plain
 from rlcourse.figures import style
+from rlcourse.figures.flow import flow
 from rlcourse.reference import Band
 
 _ENDED = tensor([[0, 0], [1, 0], [0, 0], [0, 1], [0, 0]]).bool()
@@ -179,10 +181,10 @@ SPEC = LessonSpec(
     title="IMPALA",
     notebook="10_impala.ipynb",
     prerequisites=("a3c",),
-    minutes=120,
-    writes="V-trace and its fixed point",
+    minutes=180,
+    writes="V-trace, its fixed point, an actor and the learner",
     learns="CartPole, Pendulum",
-    exercises=EXERCISES,
+    exercises=EXERCISES | plain.EXERCISES,
     actions=ANY_ACTIONS,
     targets={"CartPole-v1": 475, "Pendulum-v1": -250, "MinAtar/Breakout-v1": 8},
     quick={"backend": "inline", "rollout_steps": 8},
@@ -214,3 +216,17 @@ def band_alone(band: Band, task: str) -> style.Picture:
     style.label(axes, "environment steps", "return of training episodes", task)
     style.legend(axes, "lower right")
     return figure
+
+
+def diagram() -> style.Picture:
+    boxes = {
+        "actors": (0, 0, "network", "actors, each with\nan old policy μ"),
+        "env": (0, 1, "environment", "their copies of\nthe environment"),
+        "queue": (0, 2, "data", "queue of unrolls,\nwith log μ"),
+        "learner": (1.6, 0, "network", "the learner:\npolicy π and critic"),
+        "vtrace": (1.6, 2, "data", "V-trace targets\nand advantages"),
+        "loss": (3, 1, "loss", "A2C's loss"),
+    }
+    arrows = ["actors env 0 actions", "env queue", "queue learner 0 states", "vtrace loss"]
+    arrows += ["learner actors 0 weights", "queue vtrace 0 rewards, log μ", "learner loss"]
+    return flow(boxes, [*arrows, "learner vtrace 0 values, log π"], ["loss learner 0.25"])

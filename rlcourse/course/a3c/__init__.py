@@ -8,7 +8,9 @@ from torch import Tensor, tensor
 
 from rlcourse.checks.exercise import Exercise, numbers
 from rlcourse.course._spec import ANY_ACTIONS, LessonSpec
+from rlcourse.course.a3c import plain
 from rlcourse.figures import style
+from rlcourse.figures.flow import flow
 from rlcourse.sweeps.statistics import Outcome, curves, mean_interval
 
 
@@ -102,10 +104,10 @@ SPEC = LessonSpec(
     title="A3C",
     notebook="09_a3c.ipynb",
     prerequisites=("sac",),
-    minutes=60,
-    writes="Delayed descent, Adam in shared memory",
+    minutes=90,
+    writes="Delayed descent, Adam in shared memory, a worker's step",
     learns="CartPole, on two processes",
-    exercises=EXERCISES,
+    exercises=EXERCISES | plain.EXERCISES,
     actions=ANY_ACTIONS,
     targets={"CartPole-v1": 475},
     quick={"backend": "inline", "rollout_steps": 8},
@@ -150,3 +152,15 @@ def by_steps_and_seconds(outcomes: Mapping[str, Outcome]) -> style.Picture:
     style.label(right, "seconds, with the start of the workers")
     style.legend(left)
     return figure
+
+
+def diagram() -> style.Picture:
+    boxes = {"shared": (0.0, 1, "network", "shared memory:\nthe weights, and\nAdam's m, v and j")}
+    arrows, gradients = [], []
+    for row, n in ((0, 1), (2, 2)):
+        boxes[f"own{n}"] = (1.1, row, "network", f"worker {n}:\na private copy")
+        boxes[f"env{n}"] = (2.2, row, "environment", "its copies of\nthe environment")
+        boxes[f"loss{n}"] = (3.2, row, "loss", "A2C's loss")
+        arrows += [f"shared own{n} 0 read", f"own{n} env{n} 0 actions", f"env{n} loss{n} 0 rollout"]
+        gradients.append(f"loss{n} shared 0 write")
+    return flow(boxes, arrows, gradients)

@@ -9,8 +9,10 @@ from torch import Tensor, tensor
 
 from rlcourse.checks.exercise import Exercise, numbers
 from rlcourse.course._spec import LessonSpec
+from rlcourse.course.sac import plain
 from rlcourse.distributions import log_tanh_slope
 from rlcourse.figures import style
+from rlcourse.figures.flow import flow
 from rlcourse.sweeps.statistics import mean_interval
 
 
@@ -164,10 +166,10 @@ SPEC = LessonSpec(
     title="SAC",
     notebook="04_sac.ipynb",
     prerequisites=("sil",),
-    minutes=120,
-    writes="Soft value, tanh correction, temperature loss",
+    minutes=180,
+    writes="Soft value, tanh correction, temperature, the whole update",
     learns="Pendulum",
-    exercises=EXERCISES,
+    exercises=EXERCISES | plain.EXERCISES,
     actions=(Box,),
     targets={"Pendulum-v1": -200},
     quick={"warmup_steps": 100, "batch_size": 16, "updates_per_step": 0.05, "buffer_size": 500},
@@ -226,3 +228,22 @@ def predicted_against_realised(
         style.step_axis(axes)
         style.legend(axes)
     return figure
+
+
+def diagram() -> style.Picture:
+    boxes = {
+        "env": (0, 0, "environment", "environment"),
+        "replay": (0, 1, "data", "replay buffer"),
+        "batch": (0, 2, "data", "a batch:\ns, a, r, s′"),
+        "actor": (1.5, 0, "network", "actor"),
+        "critics": (1.5, 1, "network", "two critics"),
+        "slow": (1.5, 2, "network", "their slow copy,\nat s′ and a fresh action"),
+        "value": (3, 0, "loss", "minus soft_value,\ntemperature_loss"),
+        "loss": (3, 1, "loss", "critic_loss"),
+        "targets": (3, 2, "data", "targets\nr + γ V(s′)"),
+    }
+    arrows = ["actor env 0 actions", "env replay", "replay batch", "batch critics 0 s, a"]
+    arrows += ["batch slow", "slow targets", "targets loss", "critics loss", "critics value"]
+    arrows += ["actor critics 0 a fresh action", "critics slow 0 Polyak", "actor value 0 log π"]
+    gradients = ["loss critics -0.2", "value critics 0.15", "critics actor -0.9", "value actor 0.2"]
+    return flow(boxes, arrows, gradients)

@@ -8,7 +8,9 @@ from torch import Tensor, tensor
 
 from rlcourse.checks.exercise import Exercise, numbers
 from rlcourse.course._spec import LessonSpec
+from rlcourse.course.discrete_sac import plain
 from rlcourse.figures import style
+from rlcourse.figures.flow import flow
 
 _LOG_PROBS = numbers(4, 3, seed=0).log_softmax(-1)
 
@@ -128,10 +130,10 @@ SPEC = LessonSpec(
     title="Discrete SAC",
     notebook="05_discrete_sac.ipynb",
     prerequisites=("sac",),
-    minutes=50,
-    writes="Exact soft value, Gumbel-softmax",
+    minutes=75,
+    writes="Exact soft value, Gumbel-softmax, both versions' values",
     learns="CartPole",
-    exercises=EXERCISES,
+    exercises=EXERCISES | plain.EXERCISES,
     actions=(Discrete,),
     targets={"CartPole-v1": 475},
     quick={"warmup_steps": 100, "batch_size": 16, "updates_per_step": 0.05, "buffer_size": 500},
@@ -171,3 +173,19 @@ def simplex(
     title = f"α = {alphas[met]:.2g} gives the policy {chances}"
     style.label(right, "entropy, as a fraction of log 3", "α", title)
     return figure
+
+
+def diagram() -> style.Picture:
+    boxes = {
+        "batch": (0, 1, "data", "a batch from\nthe replay buffer"),
+        "actor": (1.1, 0, "network", "actor:\nK probabilities"),
+        "critics": (1.1, 1, "network", "two critics:\nK values each"),
+        "slow": (1.1, 2, "network", "their slow copy,\nat the next state"),
+        "value": (3.2, 0, "loss", "minus\nexact_soft_value"),
+        "taken": (2.15, 1, "data", "taken_values"),
+        "loss": (3.2, 1, "loss", "critic_loss"),
+        "targets": (3.2, 2, "data", "targets, by\nexact_soft_value"),
+    }
+    arrows = ["batch actor", "batch critics", "batch slow", "actor value", "critics value"]
+    arrows += ["critics taken", "taken loss", "slow targets", "targets loss"]
+    return flow(boxes, arrows, ["value actor 0.12", "loss taken -0.4", "taken critics -0.4"])

@@ -11,7 +11,9 @@ from torch import Tensor, tensor
 from rlcourse.checks.exercise import Exercise, numbers
 from rlcourse.course._spec import LessonSpec
 from rlcourse.course.bc import phase_plane, phase_points
+from rlcourse.course.sqil import plain
 from rlcourse.figures import style
+from rlcourse.figures.flow import flow
 
 _FLAGS = tensor([False, True, True, False, True])
 
@@ -111,10 +113,10 @@ SPEC = LessonSpec(
     title="SQIL",
     notebook="07_sqil.ipynb",
     prerequisites=("discrete_sac", "bc"),
-    minutes=75,
-    writes="Implied reward, absorbing states",
+    minutes=150,
+    writes="Implied reward, absorbing states, the mixed batch and its update",
     learns="Pendulum, from four demonstrations",
-    exercises=EXERCISES,
+    exercises=EXERCISES | plain.EXERCISES,
     actions=(Box, Discrete),
     targets={"Pendulum-v1": -253, "Acrobot-v1": -167, "KeyDoor-v0": 0.8},
     quick={"warmup_steps": 100, "batch_size": 16, "updates_per_step": 0.05, "buffer_size": 500},
@@ -161,3 +163,17 @@ def phase_maps(
         phase_plane(axes, name)
         style.colour_bar(shading)
     return figure
+
+
+def diagram() -> style.Picture:
+    boxes = {
+        "shown": (0, 2, "data", "demonstrations"),
+        "env": (0, 0, "environment", "environment,\nits rewards unused"),
+        "replay": (0, 1, "data", "replay buffer"),
+        "batch": (1.5, 1.5, "data", "half and half, with\nthe absorbing state"),
+        "networks": (3, 0, "network", "SAC's actor and critics"),
+        "losses": (3, 1.5, "loss", "SAC's losses"),
+    }
+    arrows = ["networks env 0 actions", "env replay", "batch losses", "networks losses"]
+    arrows += ["replay batch 0 reward 0", "shown batch 0 reward 1"]
+    return flow(boxes, arrows, ["losses networks 0.3"])

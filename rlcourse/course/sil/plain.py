@@ -1,0 +1,186 @@
+"""Lesson 03's second rung: storing an episode, an imitation step, and the update."""
+
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import torch
+
+from rlcourse.buffers import Episode
+from rlcourse.checks.procedure import Cases, Effects, Procedure, require, slips
+from rlcourse.checks.stand_ins import CHOICES, RANGES, agent_of, reported, rollout_of
+from rlcourse.course.a2c import plain as a2c
+from rlcourse.data import Rollout, mean_metrics
+from rlcourse.losses import policy_gradient_loss
+from rlcourse.optim import decayed
+from rlcourse.replay import importance_weights
+from rlcourse.returns import reward_to_go
+
+_SETTINGS = a2c.SETTINGS | {"sil_policy_weight": 1.5, "sil_value_weight": 0.3, "sil_updates": 3}
+_SETTINGS |= {"batch_size": 10, "buffer_size": 40, "priority_exponent": 0.8}
+_SETTINGS |= {"importance_exponent": 0.45}
+_RAW = "The networks see raw observations. Pass them through agent.normalizer."
+
+
+def _agent(number: int) -> tuple[Any, Rollout, Any]:
+    actions = (CHOICES, RANGES)[number % 2]
+    agent, config = agent_of("sil", actions, **_SETTINGS)
+    agent.reward_scaler.mean_square.fill_(9.0)
+    return agent, rollout_of(actions), config
+
+
+def _episode_case(number: int) -> dict[str, Any]:
+    agent, rollout, config = _agent(number)
+    columns = rollout.observations[:, 0], rollout.actions[:, 0], rollout.rewards[:, 0]
+    episode = Episode(*columns, rollout.next_observations[-1, 0], terminated=number % 2 == 0)
+    return {"agent": agent, "episode": episode, "config": config}
+
+
+@torch.no_grad()
+def _remember(agent: Any, episode: Episode, config: Any, slip: str = "") -> None:
+    def value(observations: torch.Tensor) -> torch.Tensor:
+        return agent.network.value(
+            observations if slip == "raw" else agent.normalizer(observations)
+        )
+
+    last = episode.observations[-1] if slip == "last acted in" else episode.final_observation
+    ends = {"never": True, "always": False}.get(slip, episode.terminated)
+    final = value(last[None]) * (not ends) * (1 if slip == "unit" else agent.reward_scaler.unit)
+    returns = reward_to_go(torch.cat([episode.rewards, final])[:, None], config.gamma)[:-1, 0]
+    scaled = agent.reward_scaler(returns)
+    gaps = (returns if slip == "unscaled" else scaled) - value(episode.observations)
+    seen = agent.normalizer(episode.observations) if slip == "normalised" else episode.observations
+    priorities = gaps.abs() if slip == "both signs" else gaps.relu()
+    agent.replay.add(seen, episode.actions, scaled if slip == "scaled" else returns, priorities)
+
+
+def _stored(agent: Any) -> Effects:
+    state = agent.replay.state_dict()
+    columns = ("observations", "actions", "returns", "priorities")
+    return {"the number of rows in the replay": len(agent.replay)} | {
+        f"the replay's column of {name}": state[name] for name in columns
+    }
+
+
+def _replay_case(number: int) -> dict[str, Any]:
+    """In every third, no row beats the critic."""
+    agent, rollout, config = _agent(number)
+    returns = rollout.rewards.flatten() - 100 * (number % 3 == 2)
+    rows = rollout.observations.flatten(0, 1), rollout.actions.flatten(0, 1), returns
+    agent.replay.add(*rows, 0.2 + torch.rand(12))
+    return {"agent": agent, "config": config}
+
+
+def _imitate(agent: Any, config: Any, slip: str = "") -> dict[str, float]:
+    batch = agent.replay.sample(config.batch_size)
+    exponent = {"flat": 0, "eta": config.priority_exponent}.get(slip, config.importance_exponent)
+    weights = importance_weights(batch.probabilities, exponent)
+    inputs = batch.observations if slip == "raw" else agent.normalizer(batch.observations)
+    policy, values = agent.network(inputs)
+    gaps = (
+        (batch.returns if slip == "unscaled" else agent.reward_scaler(batch.returns)) - values
+    ).relu()
+    if slip != "stale":
+        agent.replay.set_priorities(batch.rows, gaps)
+    if gaps.any() or slip == "always":
+        actor = policy_gradient_loss(policy.log_prob(batch.actions), weights * gaps)
+        weight = config.value_weight if slip == "weight" else config.sil_value_weight
+        critic = 0.5 * (weights * gaps.square()).mean()
+        rate = decayed(config.learning_rate, config.learning_rate_floor, agent.step / 1000)
+        loss = config.sil_policy_weight * actor + weight * critic
+        agent.optimizer.minimize(loss, rate, config.max_grad_norm * (slip != "no clip"))
+    return {
+        "clipped_advantage": gaps.mean().item(),
+        "useful_fraction": (gaps > 0).float().mean().item(),
+    }
+
+
+def _of_imitation(metrics: Any, agent: Any, _: Any) -> Effects:
+    found = reported(metrics, "clipped_advantage", "useful_fraction")
+    return {**a2c.effects(agent), **_stored(agent), **found}
+
+
+def _rollout_case(number: int) -> dict[str, Any]:
+    """In every third, no episode ends."""
+    agent, rollout, config = _agent(number)
+    if number % 3 == 2:
+        never = rollout.terminated & False
+        rollout = replace(rollout, terminated=never, truncated=never)
+    return {"agent": agent, "rollout": rollout, "config": config}
+
+
+def _update(agent: Any, rollout: Rollout, config: Any, slip: str = "") -> dict[str, float]:
+    def on_policy() -> dict[str, float]:
+        return import_module("rlcourse.lessons.a2c").update(agent, rollout, config)
+
+    metrics = {} if slip == "late" else on_policy()
+    for episode in agent.assembler.add(rollout)[: 1 if slip == "first only" else None]:
+        _remember(agent, episode, config)
+    steps = (1 if slip == "once" else config.sil_updates) * bool(len(agent.replay))
+    means = mean_metrics([_imitate(agent, config) for _ in range(steps)])
+    return means | (metrics or on_policy())
+
+
+def _of_update(metrics: Any, agent: Any, *_: Any) -> Effects:
+    require(isinstance(metrics, dict), "It should return the diagnostics, in one dict.")
+    names = ["entropy", "clipped_advantage"][: 1 + bool(len(agent.replay))]
+    found = {"the reported clipped_advantage": 0.0, **reported(metrics, *names)}
+    return {"the number of rows in the replay": 0, **a2c.effects(agent), **_stored(agent), **found}
+
+
+EXERCISES = {
+    "remember": Procedure(
+        _remember,
+        Cases(_episode_case, 2),
+        slips(
+            _remember,
+            {
+                "raw": _RAW,
+                "never": "A truncated episode gets a final value of 0. Use the critic's.",
+                "always": "A terminated episode gets a final value too. There it should be 0.",
+                "last acted in": "The final value is that of the last step's own observation. Use "
+                "episode.final_observation.",
+                "unit": "The final value is in the critic's units, and the rewards are not. "
+                "Multiply it by agent.reward_scaler.unit.",
+                "unscaled": "The priorities compare raw returns with the critic. Scale the returns "
+                "for that, with agent.reward_scaler.",
+                "scaled": "The stored returns are scaled. Store them in the environment's units.",
+                "normalised": "The stored observations are normalised. Store them as they came.",
+                "both signs": "Rows that did worse than expected get a priority too. Clip at 0.",
+            },
+        ),
+        observe=lambda _, agent, *rest: _stored(agent),
+    ),
+    "imitate": Procedure(
+        _imitate,
+        Cases(_replay_case, 3),
+        slips(
+            _imitate,
+            {
+                "raw": _RAW,
+                "unscaled": "The returns are not scaled. Pass them through agent.reward_scaler.",
+                "flat": "The rows are not weighted. Use importance_weights.",
+                "eta": "The weights use priority_exponent. Theirs is config.importance_exponent.",
+                "stale": "The drawn rows keep their old priorities. Call set_priorities.",
+                "always": "It steps even when no row beats the critic. Skip the step then.",
+                "weight": "The critic's loss has A2C's weight. Use config.sil_value_weight.",
+                "no clip": a2c.LOSS_SLIPS["no clip"],
+            },
+        ),
+        observe=_of_imitation,
+    ),
+    "update": Procedure(
+        _update,
+        Cases(_rollout_case, 3),
+        slips(
+            _update,
+            {
+                "late": "The on-policy update comes last, when the policy is no longer the one "
+                "that played. Make it first.",
+                "first only": "Only one episode is remembered. Several can end in a rollout.",
+                "once": "It imitates once. Do that config.sil_updates times.",
+            },
+        ),
+        observe=_of_update,
+    ),
+}
