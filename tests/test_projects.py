@@ -33,7 +33,7 @@ def test_a_planted_bug_fails_with_its_pointer(project, name, monkeypatch):
 @pytest.mark.parametrize("style", STYLES["reinforce"])
 def test_another_style_passes_a_probe(style):
     assert not failures(
-        "reinforce", solution("reinforce", STYLES["reinforce"][style]), only="patience"
+        "reinforce", solution("reinforce", STYLES["reinforce"][style]), only="waiting"
     )
 
 
@@ -86,6 +86,8 @@ def unwritten(*_):
     ("train", "words"),
     [
         (divides, "ZeroDivisionError in the line\n    return 1 / 0"),
+        (playing(value=divides), "It got there by divides (line"),
+        (lambda make_env, *_: torch.tensor(make_env().reset()), "two things"),
         (unwritten, "not written yet"),
         (lambda *_: exit(3), "SystemExit"),
         (lambda: None, "takes 0 positional arguments"),
@@ -157,8 +159,8 @@ def test_it_shows_progress_and_stops_at_the_first_failure(capsys):
 
 
 def test_a_real_environment_is_scored_by_act():
-    (message,) = failures("ppo", playing(steps=2000), only="CartPole-v1").values()
-    assert "scores 9 over 20 episodes, and needs 400" in message
+    (message,) = failures("ppo", playing(steps=50_000), only="CartPole-v1").values()
+    assert "and needs 400" in message and "too slow" in message
 
     def balance(seen):
         return int(seen @ [0.1, 0.5, 10, 2] > 0)
@@ -170,7 +172,8 @@ def test_a_real_environment_is_scored_by_act():
     ("arguments", "options", "words"),
     [
         (("PPO2", spins), {}, "Did you mean 'ppo'"),
-        ((spins, "ppo"), {}, "Unknown project"),
+        ((spins, "ppo"), {}, "a name, then the function"),
+        (("ppo", spins), {"only": ["choice"]}, "Unknown ppo trial"),
         (("ppo", None), {}, "the function itself"),
         (("ppo", spins), {"only": "time"}, "Did you mean 'time limit'"),
         (("ppo", spins), {"seed": -1}, "seed"),

@@ -63,14 +63,15 @@ def _read_choice(trained: Trained) -> str | None:
         )
     else:
         pointer = (
-            "This points to a policy that does not learn. Does a gradient reach the actor, through "
+            "This points to a policy that does not learn. Does a gradient reach it, through "
             "log-probabilities that are not detached, and does an optimiser step its parameters? "
-            "Is each multiplied by its own step's advantage? Shapes [B, 1] and [B] give [B, B]."
+            "Is each multiplied by its own step's return or advantage? It is not if those are "
+            "still in reverse order, or if shapes [B, 1] and [B] broadcast to [B, B]."
         )
     return f"{story} {pointer}"
 
 
-def _waiting(state: int, action: int) -> tuple[int, float]:
+def _offering(state: int, action: int) -> tuple[int, float]:
     """States 0 and 1 make an offer. Each pair of the later ones is a wait for one amount."""
     if state < 2:
         return (4 + 2 * state, 0) if action == 1 else (2, 1)
@@ -78,7 +79,7 @@ def _waiting(state: int, action: int) -> tuple[int, float]:
     return (ANY_START, (0, *_OFFERS)[amount]) if is_due else (state + 1, 0)
 
 
-def _read_patience(trained: Trained) -> str | None:
+def _read_waiting(trained: Trained) -> str | None:
     if not (chosen := greedy(trained, 8)):
         return NOT_GREEDY
     waits = chosen[:2]
@@ -126,9 +127,9 @@ def choice(*budgets: int) -> Trial:
     return Trial("choice", make, _read_choice, budgets)
 
 
-def patience(*budgets: int) -> Trial:
-    make = partial(Rooms, 8, (0, 1), _waiting, Discrete(2), limit=48)
-    return Trial("patience", make, _read_patience, budgets)
+def waiting(*budgets: int) -> Trial:
+    make = partial(Rooms, 8, (0, 1), _offering, Discrete(2), limit=48)
+    return Trial("waiting", make, _read_waiting, budgets)
 
 
 def ending(*budgets: int) -> Trial:

@@ -57,13 +57,13 @@ def check_project(
     It stops at the first trial that fails. `only` names a single one to run. After `patience`
     seconds without a step in an environment, the code is taken to be in an endless loop.
     """
+    if not callable(train):
+        raise UsageError('Give a name, then the function itself: check_project("ppo", train).')
     if name not in PROJECTS:
         raise unknown("project", name, PROJECTS)
     trials = {trial.name: trial for trial in PROJECTS[name]}
-    if only is not None and only not in trials:
+    if only is not None and only not in list(trials):
         raise unknown(f"{name} trial", only, trials)
-    if not callable(train):
-        raise UsageError(f"Give the function itself, as in check_project({name!r}, train).")
     seed, patience = _SEED.parse("seed", seed), _PATIENCE.parse("patience", patience)
 
     def say(words: str, end: str = "\n") -> None:
@@ -98,14 +98,20 @@ def _problem(
         if not problem:
             return None
     if len(record.actions) < budget / 2:
-        return f"{problem} Also, it took only {len(record.actions):,} of its {budget:,} steps."
+        return (
+            f"It took only {len(record.actions):,} of its {budget:,} steps. This points to a loop "
+            "that ends too soon. Is the `return` indented too far?"
+        )
     return problem
 
 
 def _attempt(trial: Trial, train: Train, seed: int, record: Record) -> tuple[str | None, str]:
     returned = train(lambda: Refereed(trial.make(), record), record.budget, seed, trial.gamma)
     if not (isinstance(returned, tuple | list) and len(returned) == 2 and callable(returned[0])):
-        raise Foul(f"It should end with `return act, value`, and returned {returned!r:.80}.")
+        raise Foul(
+            f"It returned {returned!r:.80}. End it with `return act, value`, or for REINFORCE "
+            "`return act, None`."
+        )
     if not record.actions:
         raise Foul("It took no step in an environment from make_env, or none in this process.")
     with closing(trial.make()) as env:
@@ -127,4 +133,8 @@ def _crash(error: BaseException, patience: float) -> str:
             "`patience`."
         )
     lines = _crashes.raised(error).splitlines()
-    return "\n".join(line[:300] for line in [*lines[:4], *lines[4:][-1:]])
+    lines = [line[:300] for line in [*lines[:4], *lines[4:][-1:]]]
+    if "dict" in str(error) or "inhomogeneous" in str(error):
+        lines.append("env.reset() returns two things: the observation, and a dict.")
+    path = " → ".join(f"{frame.name} (line {frame.lineno})" for frame in frames[-5:])
+    return "\n".join([*lines, f"It got there by {path}."] if frames else lines)

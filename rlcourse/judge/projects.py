@@ -11,7 +11,7 @@ _ON_POLICY, _MONTE_CARLO = (10_000, 40_000), (15_000, 60_000)
 PROJECTS: dict[str, list[Trial]] = {
     "reinforce": [
         choices.choice(*_MONTE_CARLO),
-        choices.patience(*_MONTE_CARLO),
+        choices.waiting(*_MONTE_CARLO),
         choices.ending(*_MONTE_CARLO),
         real(
             "CartPole-v1",
@@ -25,7 +25,7 @@ PROJECTS: dict[str, list[Trial]] = {
     "ppo": [
         *values.trials(Discrete(2), 1, [_ON_POLICY] * 3),
         choices.choice(*_ON_POLICY),
-        choices.patience(*_ON_POLICY),
+        choices.waiting(*_ON_POLICY),
         real(
             "CartPole-v1",
             400,

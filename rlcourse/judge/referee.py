@@ -49,7 +49,7 @@ def legal(action: Any, space: Space, source: str) -> Any:
     """The action as the space holds it. `source` completes "The action that ..."."""
     if isinstance(space, spaces.Discrete) and type(action) is int and 0 <= action < space.n:
         return action
-    array = np.array(action.detach().cpu() if isinstance(action, Tensor) else action)
+    array = np.array(action.tolist() if isinstance(action, Tensor) else action)
     said = f"The action that {source} is {array.round(3) if array.dtype.kind == 'f' else action!r}"
     kinds = "iu" if isinstance(space, spaces.Discrete) else "fiu"
     if array.dtype.kind not in kinds or array.size != np.prod(space.shape or ()):

@@ -75,18 +75,16 @@ def _read_entropy(trained: Trained) -> str | None:
         return None
     story = (
         "Every action from -1 to 1 earns the same, so the entropy bonus should spread them out. "
-        f"Yours, late in training: {trained.seen}. This points to the entropy"
+        f"Yours, late in training: {trained.seen}. This points to the entropy. The actor's loss "
+        "needs plus alpha times the log-probability, of an action that is drawn with rsample: "
+        "sample passes no gradient."
     )
     if at_bounds >= 0.25:
         return (
-            f"{story}. The log-probability must allow for the squash, or it pays to make the "
-            "Gaussian ever wider: subtract log(1 - action ** 2). Check too that the actor's loss "
-            "has plus alpha times the log-probability."
+            f"{story} And the log-probability must allow for the squash, or it pays to make the "
+            "Gaussian ever wider: subtract log(1 - action ** 2)."
         )
-    return (
-        f"{story}: the actor's loss should have plus alpha times the log-probability, and the "
-        "actions in training should be sampled."
-    )
+    return f"{story} And the actions that you play in training must be drawn too, and not greedy."
 
 
 def aim(*budgets: int) -> Trial:

@@ -32,7 +32,7 @@ class Trained:
         if not callable(self.given_value):
             raise Foul("This project needs `value` too: return two functions, act and value.")
         found = self.given_value(observation.copy())
-        array = np.array(found.detach().cpu() if isinstance(found, Tensor) else found)
+        array = np.array(found.tolist() if isinstance(found, Tensor) else found)
         if array.size != 1 or array.dtype.kind not in "fiu" or not np.isfinite(array).all():
             raise Foul(f"`value` should return one finite number, and returned {found!r}.")
         return float(array.item())

@@ -22,7 +22,7 @@ def _near(values: np.ndarray, *others: float) -> bool:
 
 def _one_step(values: np.ndarray) -> str:
     low, high = values
-    if _near(values, -1, 1):
+    if low < -_TOLERANCE and high > _TOLERANCE:
         return (
             "This points to a critic that learns standardised targets. Make the targets before "
             "you standardise the advantages, and leave the returns as they are."
@@ -56,7 +56,10 @@ def _one_step(values: np.ndarray) -> str:
             "it is a return, and not an advantage. If you scale rewards, scale `value` back. "
             + _SLOW
         )
-    return f"This points to the critic's target, which should be just the reward here. {_SLOW}"
+    return (
+        "This points to the critic's target, which should be just the reward here. Do you make it "
+        f"before you standardise the advantages? {_SLOW}"
+    )
 
 
 def _discount(values: np.ndarray) -> str:

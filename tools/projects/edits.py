@@ -44,9 +44,9 @@ _REINFORCE = {
         {"= env.reset()": "= env.reset(seed=0)"}, "choice", "same seed"
     ),
     "act takes the least likely": Bug({".argmax().item()": ".argmin().item()"}, "choice", "`act`"),
-    "gamma is fixed at 0.99": Bug(_OWN_GAMMA, "patience", "the discount"),
+    "gamma is fixed at 0.99": Bug(_OWN_GAMMA, "waiting", "the discount"),
     "returns are summed forwards": Bug(
-        {"reversed(rewards)": "rewards", "returns[::-1]": "returns"}, "patience", "later rewards"
+        {"reversed(rewards)": "rewards", "returns[::-1]": "returns"}, "waiting", "later rewards"
     ),
     "returns run across episodes": Bug(
         {
@@ -66,6 +66,11 @@ _PPO = {
         {"= values + advantages": "= (g := values + advantages).sub(g.mean()) / (g.std() + 1e-8)"},
         "one step",
         "standardised targets",
+    ),
+    "the advantages are standardised first": Bug(
+        {"= values + advantages": "= values + (advantages - advantages.mean()) / advantages.std()"},
+        "one step",
+        "before you standardise",
     ),
     "the critic learns the advantage": Bug(
         {"= values + advantages": "= advantages"}, "one step", "not an advantage"
@@ -94,7 +99,7 @@ _PPO = {
     "training is greedy": Bug({_SAMPLED: ".argmax(-1, True)"}, "choice", "lack of exploration"),
     "the reward is the advantage": Bug(
         {"(advantages - advantages.mean())": "(rewards - rewards.mean())"},
-        "patience",
+        "waiting",
         "later rewards",
     ),
 }
@@ -122,6 +127,7 @@ _SAC = {
     "the entropy is punished": Bug(
         {"= (alpha * log_probs": "= (-alpha * log_probs"}, "entropy", "plus alpha"
     ),
+    "the sample has no gradient": Bug({".rsample()": ".sample()"}, "entropy", "rsample"),
     "actions are not stretched": Bug({_STRETCH: "action.detach().numpy()"}, "aim", "action bounds"),
     "the range is taken as symmetric": Bug(
         {_STRETCH: "action.detach().numpy() * high"}, "aim", "action bounds"
