@@ -12,7 +12,7 @@ from rlcourse.checks import CheckFailed
 from rlcourse.config import BaseConfig
 from rlcourse.course import LESSONS, SPECS, Checker
 from rlcourse.display import dashboard
-from rlcourse.lessons import a2c, ppo, reinforce, sac
+from rlcourse.lessons import a2c, a3c, ppo, reinforce, sac
 from rlcourse.workers import WorkerConfig
 from tests.tasks import small, weights
 from tests.test_diagnoses import cell
@@ -171,6 +171,19 @@ def plain_update(agent, samples, config):
 """
 
 
+POLYAK = "    polyak(agent.target, agent.critics, config.tau)\n"
+OWN_DRAW = """
+def sampled_values(actor, critics, inputs, alpha):
+    gaussian = actor(inputs).unsquashed
+    u = torch.distributions.Normal(gaussian.mean, gaussian.log_std.exp()).rsample()
+    entropies = -squashed_log_prob(u, gaussian.log_prob(u))
+    return critics(inputs, u.tanh()).min(0).values + alpha * entropies, entropies
+"""
+OWN_WRITE = """
+def write(weights, mean, square, steps, gradient, rate):
+    steps.add_(1), mean.lerp_(gradient, 0.1), square.lerp_(gradient**2, 0.001)
+    weights[:] -= rate * adam_direction(mean, square, float(steps)).clip(-8, 8)
+"""
 OWN_SAC = """
 def plain_update(agent, batch, config):
     alpha = agent.log_alpha.exp().item()
@@ -191,6 +204,8 @@ def plain_update(agent, batch, config):
     ("module", "source"),
     [
         (sac, OWN_SAC),
+        (sac, OWN_DRAW),
+        (a3c, OWN_WRITE),
         (reinforce, OWN_NETWORK),
         (reinforce, OWN_PLAY),
         (a2c, OWN_A2C),
@@ -244,6 +259,24 @@ def test_an_unlisted_mistake_in_an_update_is_pointed_to(old, new, words):
         ),
         (sac, OWN_SAC.replace("critic_optimizer", "actor_optimizer"), "the right optimiser"),
         (sac, OWN_SAC.replace("agent.critics(seen", "agent.target(seen"), "network that learns"),
+        (
+            sac,
+            OWN_SAC.replace("batch.weights", "torch.ones(12)"),
+            "`critic_loss` gets for `weights`",
+        ),
+        (
+            sac,
+            OWN_SAC.replace(POLYAK, "").replace("    seen =", f"{POLYAK}    seen =", 1),
+            "`polyak` before",
+        ),
+        (a3c, OWN_WRITE.replace("-= rate", "= weights - rate"), "erase what another worker"),
+        (
+            sac,
+            OWN_SAC.replace(
+                "batch.weights", "torch.where(batch.terminated)[0].float()[:1].expand(12)"
+            ),
+            "no use of `batch.weights`",
+        ),
         (ppo, OWN_PPO.replace("mean_metrics(reports)", "reports[-1]"), "The reported"),
         (ppo, OWN_PPO.replace("advantages, config.clip", "advantages, 0.2"), "a setting belongs"),
         (

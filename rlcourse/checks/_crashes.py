@@ -35,7 +35,14 @@ _HINTS = {  # by a part of PyTorch's message
     "must be Tensor, not float": "That function takes a tensor. For a plain number there is math.",
     "is out of bounds for": "Do not count on an axis having a certain length.",
     "only for scalar outputs": "Only one number can be differentiated. Sum the outputs first.",
-    "modified by an inplace operation": "Prefer x = x + y to x += y, which overwrites x.",
+    "modified by an inplace operation": (
+        "Something changed between a computation and its gradient. Did an optimiser step in "
+        "between? Then compute that after the step. Or prefer x = x + y to x += y."
+    ),
+    "differentiated Tensors does not require grad": (
+        "Call .requires_grad_() on a tensor before you use it, if you want a gradient by it."
+    ),
+    "a leaf Variable that requires grad": "A network's own parameter is being written to here.",
 }
 
 

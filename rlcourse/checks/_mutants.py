@@ -246,7 +246,7 @@ def _calls(node: ast.Call, named: _Naming) -> Iterator[_Change]:
 
     if name in _STEPS:
         yield ast.unparse(subject), f"{_STEPS[name]} were missing, on {of}"
-    if name in ("normalizer", "reward_scaler"):
+    if name in ("normalizer", "reward_scaler") and given:
         yield given[0], f"{name} were left out"
     if name == "reversed":
         yield ast.unparse(subject), "the loop ran forwards. Each step needs the next one's result"
@@ -257,11 +257,11 @@ def _calls(node: ast.Call, named: _Naming) -> Iterator[_Change]:
         bounds = dict(zip(("min", "max"), map(ast.unparse, node.args), strict=False))
         bounds |= {str(k.arg): ast.unparse(k.value) for k in node.keywords}
         for side, opposite, word in (("min", "max", "below"), ("max", "min", "above")):
-            if side not in bounds:
+            if side not in bounds and opposite in bounds:
                 yield call(name, [f"{side}={bounds[opposite]}"]), f"{of} were clamped from {word}"
-            elif opposite in bounds:
+            elif len(bounds) > 1 and {side, opposite} <= bounds.keys():
                 yield call(name, [f"{side}={bounds[side]}"]), f"{of} were clamped only from {word}"
-    if name == "where":
+    if name == "where" and len(given) == 3:
         yield call(name, [given[0], given[2], given[1]]), "the two branches were exchanged"
     if axis := next((word for word in given if word.startswith("dim=")), None):
         for other in {"dim=0", "dim=1", "dim=-1"} - {axis}:

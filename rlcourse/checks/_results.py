@@ -77,3 +77,22 @@ def difference(case: Case, got: Result, wanted: Result, pointer: str) -> str:
         what += f" The largest error is at {index}."
         mine, right = mine.flatten()[place], right.flatten()[place]
     return f"{what}\n{inputs(case)}\nit should be\n    {shown(right)}\nbut is\n    {shown(mine)}"
+
+
+def relation(got: Tensor, right: Tensor) -> str:
+    """Goes on from the name of what is wrong."""
+    if max(got.numel(), right.numel()) <= 6 and max(got.ndim, right.ndim) <= 1:
+        return f"should be {_listed(right)}, but is {_listed(got)}"
+    if got.shape != right.shape:
+        return f"should have shape {list(right.shape)}, not {list(got.shape)}"
+    if not got.any() or not right.any():
+        return "is zero, and should not be" if right.any() else "should be zero"
+    factor = float((got * right).sum() / right.square().sum())
+    if close(got, -right):
+        return "has the wrong sign"
+    return f"is {factor:.3g} times what it should be" if close(got, factor * right) else "is wrong"
+
+
+def _listed(numbers: Tensor) -> str:
+    numbers = numbers.reshape(()) if numbers.numel() == 1 else numbers
+    return shown(numbers.long() if numbers.equal(numbers.round()) else numbers)

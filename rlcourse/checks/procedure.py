@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from rlcourse.checks import _crashes
+from rlcourse.checks._calls import first_wrong_call
 from rlcourse.checks._repairs import place
-from rlcourse.checks._results import Case, Function, Result, Unusable, close, shown
+from rlcourse.checks._results import Case, Function, Result, Unusable, close, relation
 from rlcourse.checks.exercise import Exercise
 
 # Numbers, each under a phrase such as "the critic's gradient", or under the whole sentence to say
@@ -100,8 +101,10 @@ class Procedure(Exercise):
         words, speaks_for_itself = _first_difference(results, expected)
         if speaks_for_itself or not reference:
             return words
+        case = next(c for c, a, b in zip(self.cases, results, expected, strict=True) if a != b)
+        found = place(attempt, reference, partial(behaves_like, expected), False)
         return (
-            f"{words} {place(attempt, reference, partial(behaves_like, expected), False)}".strip()
+            f"{words} {found or first_wrong_call(attempt, reference, case, self._result)}".strip()
         )
 
     @torch.enable_grad()
@@ -131,22 +134,5 @@ def _first_difference(results: list[Any], expected: list[Any]) -> tuple[str, boo
     if name.endswith("."):
         return name, True
     fine = [k for k, v in expected[0].effects.items() if k not in wrong and v.numel() > 6]
-    words = f"{name[0].upper()}{name[1:]} {_relation(got, right)}."
-    return words + f" Right so far: {', '.join(fine)}." * bool(fine), right.numel() == 1
-
-
-def _relation(got: Tensor, right: Tensor) -> str:
-    if max(got.numel(), right.numel()) <= 6 and right.ndim <= 1:
-        return f"should be {_listed(right)}, but is {_listed(got)}"
-    if got.shape != right.shape:
-        return f"should have shape {list(right.shape)}, not {list(got.shape)}"
-    if not got.any() or not right.any():
-        return "is zero, and should not be" if right.any() else "should be zero"
-    factor = float((got * right).sum() / right.square().sum())
-    if close(got, -right):
-        return "has the wrong sign"
-    return f"is {factor:.3g} times what it should be" if close(got, factor * right) else "is wrong"
-
-
-def _listed(numbers: Tensor) -> str:
-    return shown(numbers.long() if numbers.equal(numbers.round()) else numbers)
+    words = f"{name[0].upper()}{name[1:]} {relation(got, right)}."
+    return words + f" Right so far: {', '.join(fine)}." * bool(fine), False

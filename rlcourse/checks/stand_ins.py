@@ -31,6 +31,7 @@ class Watched(Adam):
         require(
             isinstance(loss, Tensor) and not loss.ndim, "The loss must be a tensor of shape []."
         )
+        require(loss.isfinite(), f"The loss is {loss.item()}. Is it a mean over no rows, or 0 / 0?")
         reached = loss.requires_grad and torch.autograd.grad(
             loss, self._trained, retain_graph=True, allow_unused=True
         )
@@ -112,7 +113,10 @@ def batch_of(actions: Space) -> Batch:
 
 
 class _SameNoise(TorchFunctionMode):
-    _DRAWS = (torch.rand, torch.rand_like, torch.randn, torch.randn_like, torch.randint)
+    _DRAWS = (
+        *(torch.rand, torch.rand_like, torch.randn, torch.randn_like, torch.randint, torch.normal),
+        *(Tensor.normal_, Tensor.uniform_),
+    )
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in self._DRAWS:
@@ -151,10 +155,9 @@ def tensors(returned: Any, count: int, names: str) -> tuple[Tensor, ...]:
 
 
 def reported(metrics: Any, *names: str) -> Effects:
-    require(
-        isinstance(metrics, Mapping) and set(names) <= set(metrics),
-        f"It should return the diagnostics, a dict with {', '.join(names)}.",
-    )
+    require(isinstance(metrics, Mapping), "It should return the diagnostics, in a dict.")
+    missing = [name for name in names if name not in metrics]
+    require(not missing, f"The diagnostics that it returns lack {' and '.join(missing)}.")
     numbers = all(isinstance(metrics[name], int | float) for name in names)
     require(numbers, "What it reports must be plain numbers. .item() makes one from a tensor.")
     return {f"{REPORTED}{name}": metrics[name] for name in names}

@@ -24,7 +24,7 @@ from rlcourse.workers import WorkerConfig, Workers
 
 
 def clipped_ratios(log_ratios: Tensor, ceiling: float) -> Tensor:
-    """min(ceiling, pi / mu), from log pi - log mu. They are weights: no gradient may flow back."""
+    """min(ceiling, pi / mu), from log pi - log mu. As constants, they pass no gradient."""
     return log_ratios.detach().exp().clamp(max=ceiling)
 
 

@@ -160,7 +160,7 @@ def settled(soft: sac.SoftAgent, batch: MixedBatch, config: ImitationConfig) -> 
     """The batch with the absorbing state's value paid out as a last reward."""
     if batch.absorbing is None or not batch.absorbing.any():
         return replace(batch, absorbing=None)
-    critics = soft.critics if soft.value else soft.target  # the slow copy, if Q has one
+    critics = soft.critics if soft.value else soft.target  # for you, the slow copy
     discount = config.gamma / config.reward_scale  # SAC will multiply the reward by that scale
     staying = soft.q_values(critics, batch.next_observations, torch.zeros_like(batch.actions))
     rewards = batch.rewards + discount * staying.amin(dim=0) * batch.absorbing

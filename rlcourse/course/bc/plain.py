@@ -23,7 +23,8 @@ def _actions_case(_: int) -> dict[str, Any]:
 def _log_probs(policy: Any, actions: Tensor, config: Any, slip: str = "") -> Tensor:
     if not actions.is_floating_point():
         return policy.log_prob(actions)
-    noise = torch.randn_like(actions) * {"no blur": 0, "unit blur": 1}.get(slip, config.blur)
+    draw = torch.rand_like if slip == "uniform" else torch.randn_like
+    noise = draw(actions) * {"no blur": 0, "unit blur": 1}.get(slip, config.blur)
     inside = (actions + noise * (slip == "early")).clamp(config.margin - 1, 1 - config.margin)
     raw = (actions if slip == "squashed" else inside.atanh()) + noise * (slip != "early")
     return (
@@ -80,6 +81,7 @@ EXERCISES = {
             _log_probs,
             {
                 "no blur": "The blur is missing. Add config.blur times torch.randn_like to u.",
+                "uniform": "The noise is uniform. The Gaussian kind is randn_like, with an n.",
                 "unit blur": "The noise is not multiplied by config.blur.",
                 "early": "The noise is added to the action. Add it to u, after the atanh.",
                 "squashed": "The action itself is taken for u. Use your before_tanh.",

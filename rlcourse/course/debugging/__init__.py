@@ -145,6 +145,9 @@ EXERCISES = {
             "The slope's logarithm is added. Squeezing raises a density, so subtract it.": (
                 lambda u, p: p + log_tanh_slope(u).sum(-1)
             ),
+            "With a small constant, the value is wrong for a large u. Use the softplus form.": (
+                lambda u, p: p - (1 - u.tanh().square() + 1e-6).log().sum(-1)
+            ),
             "1 - tanh(u)^2 rounds to 0 for a large u. Use lesson 04's stable form.": (
                 lambda u, p: p - (1 - u.tanh().square()).log().sum(-1)
             ),

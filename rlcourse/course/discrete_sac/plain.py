@@ -38,7 +38,8 @@ def _sampled(
     noise = noise if slip == "uniform" else -(-noise.log()).log()
     soft = ((log_probs + noise) / (alpha if slip == "alpha" else softness)).softmax(-1)
     hard = (soft == soft.amax(-1, keepdim=True)).float()
-    q_values = critics(inputs, hard + (soft - soft.detach()) * (slip != "detached"))
+    through = hard + (soft - soft.detach()) * (slip != "detached")
+    q_values = critics(inputs, soft if slip == "soft" else through)
     values = q_values.mean(0) if slip == "mean" else q_values.amin(0)
     return values + alpha * entropies * {"no bonus": 0, "sign": -1}.get(slip, 1), entropies
 
@@ -91,6 +92,7 @@ EXERCISES = {
                 "uniform": "The noise is uniform. Use gumbel_noise(log_probs).",
                 "alpha": "The softmax is softened by alpha. That is what `softness` is for.",
                 "detached": "No gradient flows through the action. Use your straight_through.",
+                "soft": "The critics are shown the soft sample. They know only one-hot actions.",
                 "mean": "This averages the critics. Take the smallest.",
                 "no bonus": "The value lacks the entropy bonus.",
                 "sign": "The entropy is subtracted. It is a bonus.",

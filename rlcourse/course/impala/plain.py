@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rlcourse.checks.procedure import Cases, Effects, Procedure, require, slips
-from rlcourse.checks.stand_ins import CHOICES, RANGES, agent_of, rollout_of, tensors
+from rlcourse.checks.stand_ins import CHOICES, RANGES, agent_of, flat, rollout_of, tensors
 from rlcourse.course.a2c import plain as a2c
 from rlcourse.data import Step
 from rlcourse.losses import policy_gradient_loss, value_loss
@@ -65,7 +65,10 @@ def _of_unroll(unroll: Any, agent: Any, envs: Any, *_: Any) -> Effects:
     columns = ("actions", "observations", "log_probs", "rewards", "versions")
     return {
         "the number of steps": envs.steps,
-        "the actor's copy of the weights": torch.cat([one.flatten() for one in _acting(agent)]),
+        "the actor's copy of the weights": flat(agent.network.actor),
+        "the actor's copy of the normaliser": torch.cat(
+            [b.flatten() for b in agent.normalizer.buffers()]
+        ),
         **{f"`{name}`": getattr(unroll, name) for name in columns},
     }
 
@@ -116,7 +119,7 @@ def _estimates(
 
 def _of_estimates(returned: Any, *_: Any) -> Effects:
     targets, advantages = tensors(returned, 2, "the targets, then the advantages")
-    return {"the first result, the target,": targets, "the second, the advantage,": advantages}
+    return {"the target (the first result)": targets, "the advantage (the second)": advantages}
 
 
 def _update(agent: Any, unroll: Unroll, config: Any, slip: str = "") -> dict[str, float]:
@@ -137,7 +140,8 @@ def _update(agent: Any, unroll: Unroll, config: Any, slip: str = "") -> dict[str
 
 def _of_update(metrics: Any, agent: Any, *_: Any) -> Effects:
     found = a2c.reports(metrics, agent, "lag", "approximate_kl", "explained_variance")
-    return {**a2c.effects(agent), "agent.updates": agent.updates, **found}
+    effects = {name.replace("actor", "policy"): one for name, one in a2c.effects(agent).items()}
+    return {**effects, "`agent.updates`": agent.updates, **found}
 
 
 EXERCISES = {
@@ -191,7 +195,11 @@ EXERCISES = {
                 "unbounded": "The loss lacks bound_penalty(policy, config).",
                 "uncounted": "The policy's version stays as it is. Add 1 to agent.updates.",
             }
-            | a2c.LOSS_SLIPS,
+            | {slip: text.replace("actor", "policy") for slip, text in a2c.LOSS_SLIPS.items()}
+            | {
+                "no actor": "The policy gets no gradient. Score the actions with the learner's "
+                "policy: unroll.log_probs are constants."
+            },
         ),
         observe=_of_update,
         twins=("update",),

@@ -32,8 +32,8 @@ def values_case(agent: Any) -> dict[str, Any]:
 def of_values(returned: Any, actor: Any, *_: Any) -> Effects:
     values, entropies = tensors(returned, 2, "the values, then the entropies")
     return {
-        "the second result, the entropy,": entropies,
-        "the first result, the value,": values,
+        "the entropy (the second result)": entropies,
+        "the value (the first result)": values,
         "the value's gradient for the actor": slope(values, actor),
     }
 
@@ -65,7 +65,9 @@ def _targets(agent: Any, batch: Batch, alpha: float, config: Any, slip: str = ""
     seen = batch.observations if slip == "same state" else batch.next_observations
     inputs = seen if slip == "raw" else agent.normalizer(seen)
     critics = agent.critics if slip == "fast" else agent.target
-    values, _ = _values(agent.actor, critics, inputs, alpha * (slip != "no bonus"))
+    values, _ = _values(
+        agent.actor, critics, inputs, alpha * {"no bonus": 0, "twice": 2}.get(slip, 1)
+    )
     goes_on = {"no mask": 1, "inverted": batch.terminated}.get(slip, ~batch.terminated)
     rewards = batch.rewards * (1 if slip == "unscaled" else config.reward_scale)
     targets = rewards + (1 if slip == "no discount" else config.gamma) * values * goes_on
@@ -111,8 +113,8 @@ def effects(agent: Any) -> Effects:
         "the slow copy of the critics": flat(agent.target),
         **actors.arguments("the actor"),
         "the actor's gradient": actors.gradient(agent.actor),
-        "log_alpha, after the step,": agent.log_alpha,
-        "the critics, after the update,": flat(agent.critics),
+        "the new log_alpha": agent.log_alpha,
+        "the new weights of the critics": flat(agent.critics),
     }
 
 
@@ -152,6 +154,7 @@ EXERCISES = {
                 "raw": _RAW,
                 "fast": "The targets come from the critics that learn. Use agent.target.",
                 "no bonus": "The next value lacks the entropy bonus. Pass alpha on.",
+                "twice": "The entropy bonus is added twice. The soft value already holds it.",
                 "no mask": "It bootstraps through a termination. Multiply by ~batch.terminated.",
                 "inverted": "The mask is inverted. The next value counts where it has not ended.",
                 "all masked": "A last step loses its reward too. Mask only the next value.",
@@ -177,7 +180,8 @@ EXERCISES = {
                 "actor first": "The actor steps before the critics. Here the critics go first.",
                 "slow judges": "The actor is judged by the slow copy. Use agent.critics.",
                 "sign": "The actor lowers the soft value. Its loss is minus the mean.",
-                "no heat": "The temperature does not learn. Add its loss to the actor's.",
+                "no heat": "The temperature does not learn. Add its loss to the actor's, and give "
+                "that the tensor agent.log_alpha, and not the number alpha.",
                 "one component": "config.target_entropy is for one component of the action. Use "
                 "agent.target_entropy(config).",
             },

@@ -22,9 +22,9 @@ _SETTINGS |= {"importance_exponent": 0.45}
 _RAW = "The networks see raw observations. Pass them through agent.normalizer."
 
 
-def _agent(number: int) -> tuple[Any, Rollout, Any]:
+def _agent(number: int, **settings: Any) -> tuple[Any, Rollout, Any]:
     actions = (CHOICES, RANGES)[number % 2]
-    agent, config = agent_of("sil", actions, **_SETTINGS)
+    agent, config = agent_of("sil", actions, **_SETTINGS | settings)
     agent.reward_scaler.mean_square.fill_(9.0)
     return agent, rollout_of(actions), config
 
@@ -56,6 +56,7 @@ def _remember(agent: Any, episode: Episode, config: Any, slip: str = "") -> None
 
 def _stored(agent: Any) -> Effects:
     state = agent.replay.state_dict()
+    state["priorities"] = state["priorities"] ** (1 / _SETTINGS["priority_exponent"])
     columns = ("observations", "actions", "returns", "priorities")
     return {"the number of rows in the replay": len(agent.replay)} | {
         f"the replay's column of {name}": state[name] for name in columns
@@ -80,7 +81,7 @@ def _imitate(agent: Any, config: Any, slip: str = "") -> dict[str, float]:
     gaps = (
         (batch.returns if slip == "unscaled" else agent.reward_scaler(batch.returns)) - values
     ).relu()
-    if slip != "stale":
+    if slip != "stale" and (gaps.any() or slip != "only with a step"):
         agent.replay.set_priorities(batch.rows, gaps)
     if gaps.any() or slip == "always":
         actor = policy_gradient_loss(policy.log_prob(batch.actions), weights * gaps)
@@ -101,9 +102,13 @@ def _of_imitation(metrics: Any, agent: Any, _: Any) -> Effects:
 
 
 def _rollout_case(number: int) -> dict[str, Any]:
-    """In every third, no episode ends."""
-    agent, rollout, config = _agent(number)
-    if number % 3 == 2:
+    """The second is on PPO. In the next two no episode ends, and in the last some are stored."""
+    agent, rollout, config = _agent(
+        number, **({"base": "ppo", "epochs": 2} if number % 4 == 1 else {})
+    )
+    if number % 4 == 3:
+        agent = _replay_case(1)["agent"]
+    if number % 4 >= 2:
         never = rollout.terminated & False
         rollout = replace(rollout, terminated=never, truncated=never)
     return {"agent": agent, "rollout": rollout, "config": config}
@@ -111,20 +116,24 @@ def _rollout_case(number: int) -> dict[str, Any]:
 
 def _update(agent: Any, rollout: Rollout, config: Any, slip: str = "") -> dict[str, float]:
     def on_policy() -> dict[str, float]:
-        return import_module("rlcourse.lessons.a2c").update(agent, rollout, config)
+        return import_module(f"rlcourse.lessons.{'a2c' if slip == 'a2c' else config.base}").update(
+            agent, rollout, config
+        )
 
-    metrics = {} if slip == "late" else on_policy()
-    for episode in agent.assembler.add(rollout)[: 1 if slip == "first only" else None]:
+    metrics = {} if slip in ("late", "remembered first") else on_policy()
+    episodes = agent.assembler.add(rollout)
+    for episode in episodes[: 1 if slip == "first only" else None]:
         _remember(agent, episode, config)
-    steps = (1 if slip == "once" else config.sil_updates) * bool(len(agent.replay))
+    metrics = on_policy() if slip == "remembered first" else metrics
+    is_due = len(episodes if slip == "after endings" else agent.replay) > 0
+    steps = (1 if slip == "once" else config.sil_updates) * is_due
     means = mean_metrics([_imitate(agent, config) for _ in range(steps)])
     return means | (metrics or on_policy())
 
 
 def _of_update(metrics: Any, agent: Any, *_: Any) -> Effects:
     require(isinstance(metrics, dict), "It should return the diagnostics, in one dict.")
-    names = ["entropy", "clipped_advantage"][: 1 + bool(len(agent.replay))]
-    found = {"the reported clipped_advantage": 0.0, **reported(metrics, *names)}
+    found = reported({"clipped_advantage": -1.0} | metrics, "entropy", "clipped_advantage")
     return {"the number of rows in the replay": 0, **a2c.effects(agent), **_stored(agent), **found}
 
 
@@ -162,6 +171,7 @@ EXERCISES = {
                 "flat": "The rows are not weighted. Use importance_weights.",
                 "eta": "The weights use priority_exponent. Theirs is config.importance_exponent.",
                 "stale": "The drawn rows keep their old priorities. Call set_priorities.",
+                "only with a step": "Set the priorities also when you take no step.",
                 "always": "It steps even when no row beats the critic. Skip the step then.",
                 "weight": "The critic's loss has A2C's weight. Use config.sil_value_weight.",
                 "no clip": a2c.LOSS_SLIPS["no clip"],
@@ -171,12 +181,17 @@ EXERCISES = {
     ),
     "update": Procedure(
         _update,
-        Cases(_rollout_case, 3),
+        Cases(_rollout_case, 4),
         slips(
             _update,
             {
                 "late": "The on-policy update comes last, when the policy is no longer the one "
                 "that played. Make it first.",
+                "remembered first": "The episodes are remembered before the on-policy update. "
+                "Make that first.",
+                "a2c": "This is always A2C's update. Call `on_policy`.",
+                "after endings": "It imitates only if an episode has just ended. Do so whenever "
+                "the replay holds any rows.",
                 "first only": "Only one episode is remembered. Several can end in a rollout.",
                 "once": "It imitates once. Do that config.sil_updates times.",
             },

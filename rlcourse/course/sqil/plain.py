@@ -3,11 +3,12 @@
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
 
-from rlcourse.checks.procedure import Cases, Effects, Procedure, require, slips
+from rlcourse.checks.procedure import REPORTED, Cases, Effects, Procedure, require, slips
 from rlcourse.checks.stand_ins import (
     CHOICES,
     RANGES,
@@ -53,12 +54,14 @@ def _of_halves(batch: Any, *_: Any) -> Effects:
 
 
 def raw_case(number: int, lesson: str = "sqil", **settings: Any) -> dict[str, Any]:
-    """Four rows terminate, two in each half. In every third case none does."""
+    """Four rows terminate, two in each half. In the third case none does, and in the next one."""
     actions = (RANGES, CHOICES)[number % 2]
     settings |= {"actor_on_demonstrations": number % 2 == 0, "alpha": 0.35}
     agent, config = agent_of(lesson, actions, **sac.SETTINGS | settings)
     batch = mix(batch_of(actions), replace(batch_of(actions), rows=torch.arange(12)))
-    batch = replace(batch, terminated=batch.terminated & (number % 3 != 2))
+    batch = replace(
+        batch, terminated=batch.terminated & (torch.arange(24) < (24, 24, 0, 6)[number % 4])
+    )
     return {"agent": agent, "batch": batch, "config": config}
 
 
@@ -92,6 +95,8 @@ def _of_prepared(batch: Any, *_: Any) -> Effects:
     _is_batch(batch)
     unset = [name for name in _COLUMNS if getattr(batch, name) is None]
     require(not unset, f"It should set {' and '.join(unset)} too.")
+    for name in _COLUMNS[3:]:
+        require(getattr(batch, name).dtype == torch.bool, f"`{name}` should be of type torch.bool.")
     columns = {f"`{name}`": getattr(batch, name) for name in (*_COLUMNS, "demonstrated")}
     return {"the number of rows": len(batch.rewards), **columns}
 
@@ -102,7 +107,9 @@ def prepared_case(number: int, lesson: str = "sqil", **settings: Any) -> dict[st
 
 
 def _soft_case(number: int) -> dict[str, Any]:
-    agent, batch, config = prepared_case(number).values()
+    """In every third, no row is for the actor."""
+    agent, batch, config = prepared_case(number + (number % 4 == 2)).values()
+    batch = replace(batch, for_actor=batch.for_actor & (number % 3 != 2))
     return {"soft": agent.soft, "batch": batch, "config": config}
 
 
@@ -114,14 +121,17 @@ def _settled(soft: Any, batch: MixedBatch, config: Any, slip: str = "") -> Mixed
     q_values = soft.q_values(soft.critics if slip == "fast" else soft.target, seen, actions)
     staying = q_values.mean(0) if slip == "mean" else q_values.amin(0)
     payout = staying * (1 if slip == "no discount" else config.gamma / config.reward_scale)
-    rewards = batch.rewards + payout * (batch.absorbing | (slip == "all rows"))
+    kept = batch.rewards * ~(batch.absorbing & (slip == "replaced"))
+    rewards = kept + payout * (batch.absorbing | (slip == "all rows"))
     ended = batch.terminated | (batch.absorbing & (slip != "goes on"))
     return replace(batch, rewards=rewards, terminated=ended, absorbing=None)
 
 
-def _of_settled(batch: Any, *_: Any) -> Effects:
+def _of_settled(batch: Any, _: Any, given: MixedBatch, *__: Any) -> Effects:
     _is_batch(batch)
     return {
+        "It changes the batch that it is given. Make new tensors.": given.rewards
+        + given.terminated,
         "`rewards`": batch.rewards,
         "`terminated`": batch.terminated,
         "Set `absorbing` to None, so that nothing is paid out twice.": batch.absorbing is None,
@@ -131,18 +141,26 @@ def _of_settled(batch: Any, *_: Any) -> Effects:
 def soft_update(soft: Any, batch: MixedBatch, config: Any, slip: str = "") -> dict[str, float]:
     lesson = import_module("rlcourse.lessons.sac")
     alpha, rate = lesson.alpha_and_rate(soft, config)
-    paid = replace(batch, absorbing=None) if slip == "unsettled" else _settled(soft, batch, config)
+    paid = batch if slip == "unsettled" else _settled(soft, batch, config)
     assert batch.for_actor is not None
     states = batch.observations[batch.for_actor | (slip == "all rows")]
-    steps = [(lesson.update_critics, paid), (lesson.update_actor, states)]
+    steps = [(lesson.update_critics, paid), (lesson.update_actor, states)][: 1 + bool(len(states))]
     metrics = {"alpha": alpha}
     for step, rows in steps[:: -1 if slip == "actor first" else 1]:
         metrics |= step(soft, rows, alpha, rate, config)
     return metrics
 
 
+def _on_lesson_04(function: Any, *given: Any) -> Any:
+    """With SAC as that lesson shows it. For released notebooks, its module heeds `absorbing`."""
+    lesson: Any = import_module("rlcourse.lessons.sac")
+    with patch.object(lesson, "q_targets", lesson.q_targets.__wrapped__):
+        return with_same_noise(function, *given)
+
+
 def of_update(metrics: Any, soft: Any, *_: Any) -> Effects:
-    return {**sac.effects(soft), **reported(metrics, "q_value", "alpha", "entropy")}
+    names = ["q_value", "alpha", "entropy"][: 2 + bool(soft.actor_optimizer.calls)]
+    return {**sac.effects(soft), f"{REPORTED}entropy": 0.0, **reported(metrics, *names)}
 
 
 EXERCISES = {
@@ -161,7 +179,7 @@ EXERCISES = {
     ),
     "plain_prepare": Procedure(
         _prepare,
-        Cases(raw_case, 3),
+        Cases(raw_case, 4),
         slips(
             _prepare,
             {
@@ -192,6 +210,7 @@ EXERCISES = {
                 "mean": "This averages the critics. Take the smallest.",
                 "no discount": "The payout is not multiplied by `discount`.",
                 "all rows": "Every row gets a payout. Give it only where batch.absorbing is set.",
+                "replaced": "The payout replaces the row's own reward. Add it to that.",
                 "goes on": "SAC would add a next value on top. Mark those rows as terminated.",
             },
         ),
@@ -199,7 +218,7 @@ EXERCISES = {
     ),
     "soft_update": Procedure(
         soft_update,
-        Cases(_soft_case, 2),
+        Cases(_soft_case, 3),
         slips(
             soft_update,
             {
@@ -209,6 +228,6 @@ EXERCISES = {
             },
         ),
         observe=of_update,
-        call=with_same_noise,
+        call=_on_lesson_04,
     ),
 }
