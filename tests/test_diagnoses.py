@@ -210,3 +210,27 @@ def test_the_piece_of_the_learners_code_that_is_wrong_is_quoted(body, words, cap
         Checker("a2c")(attempt)
     assert words in str(failure.value)
     assert capsys.readouterr().out.count("hello") < 60  # the search's own calls print nothing
+
+
+@pytest.mark.usefixtures("patient_search")
+@pytest.mark.parametrize(
+    ("lesson", "source", "words"),
+    [
+        ("bc", "def cloning_loss(p):\n    return p.abs().sum() / len(p) + 0", "your `abs`"),
+        (
+            "sil",
+            "def imitation_loss(p, r, v, w):\n    gain = (r - v.detach()).relu() * w\n"
+            "    return -(gain @ p) / w.sum()",
+            "right when weights is all ones",
+        ),
+        (
+            "discrete_sac",
+            "def taken_values(q, a):\n"
+            "    return q.gather(2, a.view(1, -1, 1).expand(len(q), -1, 1)).squeeze()",
+            "bare `squeeze",
+        ),
+    ],
+)
+def test_an_odd_step_or_argument_is_pointed_to(lesson, source, words):
+    with pytest.raises(CheckFailed, match=words):
+        Checker(lesson)(cell(source)[source[4:].partition("(")[0]])

@@ -23,7 +23,7 @@ from rlcourse.checks._mutants import syntax_of
 from rlcourse.checks._results import Case, Function, Unusable, close, relation
 
 _PYTORCH = str(Path(torch.__file__).parent)
-_UNREMARKABLE = re.compile(r"<|_|same_shape|replace|diagnostics|mean_metrics")
+_UNREMARKABLE = re.compile(r"<|_|same_shape|replace")
 _CHANGES_SOMETHING = re.compile(r"(minimize|polyak|update\w*|add|read|step|remember|imitate)$")
 
 
@@ -60,10 +60,18 @@ def _wrong_argument(mine: list[_Call], theirs: list[_Call]) -> str:
             continue
         call = min(rivals, key=lambda rival: len(_differing(rival, due)))
         index = _differing(call, due)[0]
+        if sum(one.name == due.name for one in mine) != sum(one.name == due.name for one in theirs):
+            continue  # it divides the work in another way
         where = f"In `{call.line}`, " if 0 < len(call.line) < 110 else "In one call, "
         if index >= min(len(call.given), len(due.given)):
             return f"{where}`{call.name}` is given too much or too little."
         (name, got), right = call.given[index], due.given[index][1]
+        if (
+            isinstance(got, Tensor)
+            and got.shape[:1] != getattr(right, "shape", ())[:1]
+            and got.ndim > 1
+        ):
+            continue  # or puts other rows together
         subject = f"{where}what `{call.name}` gets for `{name}`"
         if other := next((key for key, value in due.given if _same(got, value)), None):
             return f"{subject} is what belongs in `{other}`."
@@ -88,7 +96,8 @@ def _unread(attempt: Function, reference: Function, case: Case) -> list[str]:
     """The fields of the arguments, such as `config.tau`, that only the lesson's solution names."""
     named = {name for code in _codes(inspect.unwrap(attempt).__code__) for name in code.co_names}
     fields = (node for node in ast.walk(syntax_of(reference)) if isinstance(node, ast.Attribute))
-    own = (node for node in fields if getattr(node.value, "id", "") in case)
+    owners = [name for name, value in case.items() if not isinstance(value, Tensor | tuple)]
+    own = (node for node in fields if getattr(node.value, "id", "") in owners)
     return list(dict.fromkeys(ast.unparse(node) for node in own if node.attr not in named))
 
 
@@ -112,7 +121,8 @@ def _codes(code: CodeType) -> set[CodeType]:
 
 def _calls(function: Function, case: Case, run: Callable[[Function, Case], object]) -> list[_Call]:
     """Those that its own lines make to the course's functions and the notebook's."""
-    own, calls, networks = _codes(inspect.unwrap(function).__code__), [], {}
+    own, calls = _codes(inspect.unwrap(function).__code__), []
+    networks: dict[int, str] = {}  # names, by id
 
     def note(frame: FrameType, event: str, _: Any) -> None:
         code, caller = frame.f_code, frame.f_back
@@ -120,9 +130,11 @@ def _calls(function: Function, case: Case, run: Callable[[Function, Case], objec
             return
         while caller and caller.f_code.co_filename.startswith(_PYTORCH):
             caller = caller.f_back
-        if not caller or caller.f_code not in own or _UNREMARKABLE.match(code.co_name):
+        if not caller or caller.f_code not in own:
             return
         called, given = _named(frame)
+        if _UNREMARKABLE.match(called):
+            return
         owner = networks.get(id(given.pop("self", None)), "")
         name = f"{owner}.{called}".removesuffix(".forward").lstrip(".")
         line = linecache.getline(caller.f_code.co_filename, caller.f_lineno).strip()
@@ -156,6 +168,8 @@ def _kept(given: dict[str, Any], networks: dict[int, str]) -> Iterator[tuple[str
     for name, value in given.items():
         if isinstance(value, Tensor | int | float):
             yield name, torch.as_tensor(value).detach().double().clone()
+        elif isinstance(value, list):
+            yield f"the length of {name}", torch.tensor(len(value)).double()
         elif is_dataclass(value):
             yield from _kept({f"{name}.{key}": one for key, one in vars(value).items()}, networks)
         else:

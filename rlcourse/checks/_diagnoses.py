@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlcourse.checks._ingredients import odd_ingredient
 from rlcourse.checks._mutants import mutants
 from rlcourse.checks._repairs import place
 from rlcourse.checks._results import Case, Function, Result, Unusable, agreement, close
@@ -100,11 +101,18 @@ def pointer(evidence: Evidence) -> str:
         )
     effect, reference = _effect(evidence), evidence.reference
     where = reference and place(evidence.attempt, reference, evidence.is_right, not effect)
+    if reference and not where and not effect.startswith("It behaves"):
+        simpler = "" if _only_the_gradient(evidence) else next(_right_without(evidence), "")
+        where = odd_ingredient(evidence.attempt, reference) or simpler
     return f"{effect} {where or ''}".strip()
 
 
+def _only_the_gradient(e: Evidence) -> bool:
+    return all(a.has_value(b.value) for a, b in zip(e.got, e.wanted, strict=True))
+
+
 def _effect(evidence: Evidence) -> str:
-    if all(a.has_value(b.value) for a, b in zip(evidence.got, evidence.wanted, strict=True)):
+    if _only_the_gradient(evidence):
         steps = [_gradients]
     elif any(got.shape != right.shape for got, right in evidence.pairs):
         steps = [_changed_code, _shapes]
@@ -120,7 +128,10 @@ def _gradients(e: Evidence) -> Iterator[str]:
     for name in e.got[0].mixed:
         flows, should = (any(r.mixed[name].any() for r in side) for side in (e.got, e.wanted))
         if not all(r.mixed[name].isfinite().all() for r in e.got):
-            yield "It is not finite. Does an exp overflow, perhaps in a branch that is not taken?"
+            yield (
+                "It is not finite. Look for the logarithm of a number that has rounded to 0, or "
+                "for an exp that overflows, also in a branch that is not taken."
+            )
         if flows and not should:
             yield f"No gradient may flow into {name}: detach it."
         if should and not flows:
@@ -280,6 +291,36 @@ def _unused(e: Evidence) -> Iterator[str]:
             yield f"The result {'depends' if mine else 'does not depend'} on {name}, and it " + (
                 "should not." if mine else "should."
             )
+
+
+def _plainer(value: Any) -> dict[str, Any]:
+    """Values of an argument with which it matters less, by the words for them."""
+    if _is_flags(value):
+        first = {"has its true entries first": value.sort(0, descending=True).values}
+        return first | {"is never true": value & False, "is always true": value | True}
+    if isinstance(value, Tensor) and value.is_floating_point():
+        plain = {"is all ones": torch.ones_like(value), "is all zeros": torch.zeros_like(value)}
+        signs = {"is never negative": value.abs(), "is never positive": -value.abs()}
+        return {words: one.detach() for words, one in (plain | signs).items()}
+    return {f"is {n}": type(value)(n) for n in (0, 1)} if type(value) in (int, float) else {}
+
+
+def _right_without(e: Evidence) -> Iterator[str]:
+    for index, name in enumerate(e.cases[0]):
+        for words in _plainer(e.cases[0][name]):
+            if words.startswith("is all ") and not index:  # that makes almost any answer right
+                continue
+            cases = [{**case, name: _plainer(case[name])[words]} for case in e.cases]
+            try:
+                pairs = [(e.run(e.attempt, case), e.run(e.solution, case).value) for case in cases]
+            except Unusable:
+                continue
+            telling = all(v.isfinite().all() for _, v in pairs) and any(v.any() for _, v in pairs)
+            if telling and all(got.has_value(right) for got, right in pairs):
+                yield f"It is right when {name} {words}, so look at what it does with {name}."
+    flat = [all(getattr(value, "ndim", 0) < 2 for value in case.values()) for case in e.cases]
+    if any(flat) and flat == [close(got, right) for got, right in e.pairs]:
+        yield "It is right until the inputs have more axes. Check each len, dim and index."
 
 
 def _regions(case: Case, right: Tensor) -> dict[str, Tensor]:

@@ -95,8 +95,11 @@ def _candidates(
     theirs = list(_pieces_of(reference))
     for index, node in pieces:
         if 1 < _size(node) < whole + (not isinstance(parents[node], ast.Return)):
+            names = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+            parts = dict.fromkeys(f"`{name}`" for name in names if name in own)
+            behind = f", or in the making of {' or '.join(parts)}" * bool(parts)
             for code in theirs:
-                yield index, code, f"Look at {quoted(node)}: something else belongs there."
+                yield index, code, f"Look at {quoted(node)}: something else belongs there{behind}."
 
 
 def _quote(node: ast.AST) -> str:

@@ -4,7 +4,7 @@ import copy
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -13,8 +13,9 @@ from torch import Tensor
 
 from rlcourse.checks import _crashes
 from rlcourse.checks._calls import first_wrong_call
+from rlcourse.checks._ingredients import odd_ingredient
 from rlcourse.checks._repairs import place
-from rlcourse.checks._results import Case, Function, Result, Unusable, close, relation
+from rlcourse.checks._results import Case, Function, Result, Unusable, agreement, close, relation
 from rlcourse.checks.exercise import Exercise
 
 # Numbers, each under a phrase such as "the critic's gradient", or under the whole sentence to say
@@ -98,14 +99,12 @@ class Procedure(Exercise):
         for diagnosis, wrong in self.mistakes.items():
             if behaves_like(results, wrong, unreported=True):
                 return diagnosis
-        words, speaks_for_itself = _first_difference(results, expected)
-        if speaks_for_itself or not reference:
+        words, case = _first_difference(self.cases, results, expected)
+        if case is None or not reference:
             return words
-        case = next(c for c, a, b in zip(self.cases, results, expected, strict=True) if a != b)
         found = place(attempt, reference, partial(behaves_like, expected), False)
-        return (
-            f"{words} {found or first_wrong_call(attempt, reference, case, self._result)}".strip()
-        )
+        found = found or first_wrong_call(attempt, reference, case, self._result)
+        return f"{words} {found or odd_ingredient(attempt, reference)}".strip()
 
     @torch.enable_grad()
     def _result(self, function: Function, case: Case) -> Result:
@@ -123,16 +122,43 @@ class Procedure(Exercise):
         return _Outcome(torch.zeros(()), {}, {}, self.tolerance, effects)
 
 
-def _first_difference(results: list[Any], expected: list[Any]) -> tuple[str, bool]:
-    names = list(expected[0].effects)
-    pairs = list(zip(results, expected, strict=True))
-    wrong = {name for got, right in pairs for name in got.differing(right)}
-    name = next(name for name in names if name in wrong)
-    got, right = next(
-        (a.effects[name], b.effects[name]) for a, b in pairs if name in a.differing(b)
-    )
+def _first_difference(
+    cases: Sequence[Case], results: list[Any], expected: list[Any]
+) -> tuple[str, Case | None]:
+    """What is wrong, and on which case. That is None if the words say all there is to say."""
+    trios = list(zip(cases, results, expected, strict=True))
+    wrong = {name for _, got, right in trios for name in got.differing(right)}
+    name = next(name for name in expected[0].effects if name in wrong)
     if name.endswith("."):
-        return name, True
+        return name, None
+    case, got, right = next(
+        (case, a.effects[name], b.effects[name]) for case, a, b in trios if name in a.differing(b)
+    )
+    words = f"{name[0].upper()}{name[1:]} {relation(got, right)}.{_pattern(case, got, right)}"
+    if name.startswith(REPORTED):
+        return (
+            f"{words} The learning is right, so look at what goes into the diagnostics. Has a "
+            "variable been reused, or changed by +=, and is every step's report kept?"
+        ), case
     fine = [k for k, v in expected[0].effects.items() if k not in wrong and v.numel() > 6]
-    words = f"{name[0].upper()}{name[1:]} {relation(got, right)}."
-    return words + f" Right so far: {', '.join(fine)}." * bool(fine), False
+    return words + f" Right so far: {', '.join(fine)}." * bool(fine), case
+
+
+def _pattern(case: Case, got: Tensor, right: Tensor) -> str:
+    """A number among the arguments that is the wrong factor, or flags that mark the wrong rows."""
+    if got.shape != right.shape or not right.ndim:
+        return ""
+    given = dict(case)
+    for key, value in case.items():
+        given |= {f"{key}.{k}": v for k, v in vars(value).items()} if is_dataclass(value) else {}
+    off = ~agreement(got, right).reshape(len(right), -1).all(1)
+    for name, value in given.items():
+        if type(value) is float and value and close(got, right * value):
+            return f" That is a factor of `{name}` too many."
+        if type(value) is float and value and close(got, right / value):
+            return f" A factor of `{name}` is missing."
+        if isinstance(value, Tensor) and value.dtype == torch.bool and value.shape == off.shape:
+            for state in (True, False):
+                if off.equal(value == state) and not off.all():
+                    return f" It is wrong just in the rows where `{name}` is {state}."
+    return ""

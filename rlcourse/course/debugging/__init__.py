@@ -22,7 +22,7 @@ EXERCISES = {
         lambda rewards, spread: rewards / spread,
         [
             {"rewards": torch.ones(2, 2), "spread": 4.0},
-            {"rewards": numbers(3, 4, seed=0), "spread": 0.5},
+            {"rewards": numbers(3, 4, seed=0), "spread": 0.05},
         ],
         {
             "The rewards are still centred, so a constant one becomes 0.": faults.scaled_rewards,
@@ -156,7 +156,7 @@ EXERCISES = {
     ),
     "policy_entropy": Exercise(
         lambda log_probs: -log_probs.mean(),
-        [{"log_probs": tensor([-1.0, -2.0])}, {"log_probs": numbers(7, seed=0)}],
+        [{"log_probs": tensor([-1.0, -2.0])}, {"log_probs": numbers(7, seed=0) + 1}],
         {
             "Likely actions still count twice: once by being drawn, and once by their weight.": (
                 faults.policy_entropy

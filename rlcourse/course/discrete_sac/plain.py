@@ -91,7 +91,8 @@ EXERCISES = {
             {
                 "uniform": "The noise is uniform. Use gumbel_noise(log_probs).",
                 "alpha": "The softmax is softened by alpha. That is what `softness` is for.",
-                "detached": "No gradient flows through the action. Use your straight_through.",
+                "detached": "No gradient flows through the action. Use your straight_through, and "
+                "keep the critics out of no_grad.",
                 "soft": "The critics are shown the soft sample. They know only one-hot actions.",
                 "mean": "This averages the critics. Take the smallest.",
                 "no bonus": "The value lacks the entropy bonus.",

@@ -102,7 +102,11 @@ EXERCISES = {
     ),
     "leave_one_out_mean": Exercise(
         _others_mean,
-        [{"returns": tensor([[1.0, 2.0, 6.0]])}, {"returns": numbers(4, 5, seed=0)}],
+        [
+            {"returns": tensor([[1.0, 2.0, 6.0]])},
+            {"returns": numbers(4, 5, seed=0)},
+            {"returns": tensor([[0.0, 3.0, 0.0, 9.0]])},
+        ],
         {
             "Each episode's own return is in its baseline, which biases the gradient.": (
                 lambda g: g.mean(1, keepdim=True).expand_as(g)

@@ -48,9 +48,7 @@ def _of_network(network: Any, inputs: int, hidden: int, choices: int) -> Effects
         "A new network's logits should all be 0. Zero the last layer's weight and also its bias, "
         "and let nothing follow it.": starts_at_zero,
         "the number of layers whose weights start at 0": zeros,
-        "The layers are right. Put nn.Tanh after each of the first two, and nothing else.": network(
-            rows
-        ),
+        "Use each of three linear layers once, with nn.Tanh after the first two.": network(rows),
     }
 
 

@@ -30,7 +30,7 @@ def _store_case(number: int) -> dict[str, Any]:
     agent.soft.replay.add(rollout_of(CHOICES))
     shown = {name: column.flatten(0, 1) for name, column in vars(rollout_of(CHOICES)).items()}
     agent.demonstrations.hold(shown | {"observations": shown["observations"] + 100})
-    return {"agent": agent, "size": 8 + 6 * number}
+    return {"agent": agent, "size": 8 + 22 * number}
 
 
 def _halves(agent: Any, size: int, slip: str = "") -> MixedBatch:
