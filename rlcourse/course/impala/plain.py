@@ -76,11 +76,13 @@ def _of_unroll(unroll: Any, agent: Any, envs: Any, *_: Any) -> Effects:
 def _case(number: int) -> dict[str, Any]:
     """The ratios lie on both sides of every ceiling."""
     actions = (CHOICES, RANGES)[number % 2]
-    (agent, config), played = agent_of("impala", actions, **_SETTINGS), rollout_of(actions)
+    settings = _SETTINGS | {"pg_rho_bar": (1.2, 2.2)[number % 2]}
+    (agent, config), played = agent_of("impala", actions, **settings), rollout_of(actions)
     agent.reward_scaler.mean_square.fill_(9.0)
+    gaps = torch.linspace(-1.2, 1.2, 12)[torch.randperm(12)].view(6, 2)
     with torch.no_grad():
         agent.network.actor.head.bias += 1  # so that some means are beyond the bounds
-        old = agent.policy(played.observations).log_prob(played.actions) + 0.7 * torch.randn(6, 2)
+        old = agent.policy(played.observations).log_prob(played.actions) + gaps
     results = zip(*(vars(played)[name] for name in Step._fields), strict=True)
     rows = zip(played.observations, played.actions, old, map(Step._make, results), strict=True)
     unroll = Unroll.of(list(rows), played.next_observations[-1], -3)

@@ -33,6 +33,7 @@ EXERCISES = {
             {"log_probs": tensor([-1.0, -0.5]), "old_log_probs": tensor([-1.0, -2.0])},
             {"log_probs": numbers(8, seed=0) - 2, "old_log_probs": numbers(8, seed=1) - 2},
             {"log_probs": tensor([-200.0]), "old_log_probs": tensor([-200.5])},
+            {"log_probs": tensor([-1.0, -9.0]), "old_log_probs": tensor([-9.0, -1.0])},
         ],
         {
             "This is old over new. The new policy goes on top.": (

@@ -35,6 +35,7 @@ def of_values(returned: Any, actor: Any, *_: Any) -> Effects:
         "the entropy (the second result)": entropies,
         "the value (the first result)": values,
         "the value's gradient for the actor": slope(values, actor),
+        "the entropy's gradient for the actor": slope(entropies, actor),
     }
 
 

@@ -25,7 +25,7 @@ _SMALL = {
     "weights": tensor([1.0, 0.5, 0.25]),
 }
 _LARGE = {
-    "log_probs": numbers(9, seed=0) - 2,
+    "log_probs": numbers(9, seed=0),  # a density can be above 1
     "returns": numbers(9, seed=1),
     "values": numbers(9, seed=2),
     "weights": numbers(9, seed=3).sigmoid(),

@@ -110,6 +110,7 @@ def _soft_case(number: int) -> dict[str, Any]:
     """In every third, no row is for the actor."""
     agent, batch, config = prepared_case(number + (number % 4 == 2)).values()
     batch = replace(batch, for_actor=batch.for_actor & (number % 3 != 2))
+    batch.terminated[0] = number % 2 == 1  # as no prepared row is, but the function cannot know
     return {"soft": agent.soft, "batch": batch, "config": config}
 
 
