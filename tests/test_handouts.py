@@ -46,7 +46,8 @@ def test_every_edition_is_whole_and_has_no_dead_links(options, tmp_path):
         for target in re.findall(r"\]\(([\w./-]+\.(?:ipynb|md))", text):
             assert (path.parent / target).exists()
         blank = "--exercises" in options or path.is_relative_to(tmp_path / "exercises")
-        assert any("# solution" in cell.source for cell in notebook.cells) != blank
+        marks = [(cell.source, cell.metadata.get("tags", ())) for cell in notebook.cells]
+        assert any("# solution" in code or "solution" in tags for code, tags in marks) != blank
 
 
 def test_a_learners_work_is_never_overwritten(tmp_path, capsys):

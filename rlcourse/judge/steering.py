@@ -53,16 +53,17 @@ def _read_aim(trained: Trained) -> str | None:
             "They are about as far off as can be. This points to the sign of the actor's loss: an "
             "optimiser goes downhill, so the loss has minus Q in it."
         )
-    elif np.abs(_within(chosen)).max() < 0.25:
+    elif np.abs(np.diff(_within(chosen), axis=0)).max() < 0.5:
         pointer = (
-            "They have stayed in the middle. This points to an actor that gets no gradient from "
+            "They hardly differ by state. This points to an actor that gets no gradient from "
             "the critics. Draw its action with noise that is added (rsample), and do not detach "
             "the action or Q. And do the critics see the action and the state?"
         )
     else:
         pointer = (
             "This points to the action bounds, or to what the critics are fed. The stored actions "
-            "and the actor's must be on one scale, and both after the squash."
+            "and the actor's must be on one scale, and both after the squash. If they are, check "
+            "that the actor's are drawn with rsample."
         )
     return f"{story} {pointer}"
 

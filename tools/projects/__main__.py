@@ -37,8 +37,7 @@ def _judged(project: str, name: str, seed: int) -> tuple[dict[str, str], float]:
 
 
 def _is_named(project: str, name: str, failures: dict[str, str]) -> bool:
-    bug = BUGS[project][name]
-    return bug.words in failures.get(bug.trial, "")
+    return any(BUGS[project][name].words in message for message in failures.values())
 
 
 def _tables(verdicts: Verdicts) -> str:

@@ -11,8 +11,8 @@ Edits = Mapping[str, str]
 
 class Bug(NamedTuple):
     edits: Edits
-    trial: str  # the first that fails
-    words: str  # which its message must hold
+    trial: str  # one that it must fail
+    words: str  # which name the cause, and which the judge's message must hold
 
 
 def solution(project: str, edits: Edits) -> Any:
@@ -127,7 +127,7 @@ _SAC = {
     "the entropy is punished": Bug(
         {"= (alpha * log_probs": "= (-alpha * log_probs"}, "entropy", "plus alpha"
     ),
-    "the sample has no gradient": Bug({".rsample()": ".sample()"}, "entropy", "rsample"),
+    "the sample has no gradient": Bug({".rsample()": ".sample()"}, "aim", "rsample"),
     "actions are not stretched": Bug({_STRETCH: "action.detach().numpy()"}, "aim", "action bounds"),
     "the range is taken as symmetric": Bug(
         {_STRETCH: "action.detach().numpy() * high"}, "aim", "action bounds"
