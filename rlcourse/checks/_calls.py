@@ -94,7 +94,7 @@ def _wrong_order(made: list[str], due: list[str]) -> str:
 
 def _unread(attempt: Function, reference: Function, case: Case) -> list[str]:
     """The fields of the arguments, such as `config.tau`, that only the lesson's solution names."""
-    named = {name for code in _codes(inspect.unwrap(attempt).__code__) for name in code.co_names}
+    named = {name for code in codes_in(inspect.unwrap(attempt).__code__) for name in code.co_names}
     fields = (node for node in ast.walk(syntax_of(reference)) if isinstance(node, ast.Attribute))
     owners = [name for name, value in case.items() if not isinstance(value, Tensor | tuple)]
     own = (node for node in fields if getattr(node.value, "id", "") in owners)
@@ -114,14 +114,14 @@ def _same(got: Any, right: Any) -> bool:
     return type(got) is type(right) and got == right
 
 
-def _codes(code: CodeType) -> set[CodeType]:
-    inner = (_codes(part) for part in code.co_consts if isinstance(part, CodeType))
+def codes_in(code: CodeType) -> set[CodeType]:
+    inner = (codes_in(part) for part in code.co_consts if isinstance(part, CodeType))
     return {code}.union(*inner)
 
 
 def _calls(function: Function, case: Case, run: Callable[[Function, Case], object]) -> list[_Call]:
     """Those that its own lines make to the course's functions and the notebook's."""
-    own, calls = _codes(inspect.unwrap(function).__code__), []
+    own, calls = codes_in(inspect.unwrap(function).__code__), []
     networks: dict[int, str] = {}  # names, by id
 
     def note(frame: FrameType, event: str, _: Any) -> None:

@@ -259,7 +259,7 @@ def _calls(node: ast.Call, named: _Naming) -> Iterator[_Change]:
         for side, opposite, word in (("min", "max", "below"), ("max", "min", "above")):
             if side not in bounds and opposite in bounds:
                 yield call(name, [f"{side}={bounds[opposite]}"]), f"{of} were clamped from {word}"
-            elif len(bounds) > 1 and {side, opposite} <= bounds.keys():
+            elif {side, opposite} <= bounds.keys():
                 yield call(name, [f"{side}={bounds[side]}"]), f"{of} were clamped only from {word}"
     if name == "where" and len(given) == 3:
         yield call(name, [given[0], given[2], given[1]]), "the two branches were exchanged"

@@ -64,9 +64,8 @@ def grade(
     statements, broken = slicing.parse(cells)
     plan = {name: slicing.attempts(statements, name) for name in exercises_in(result.lesson, cells)}
     if project := SPECS[result.lesson].project:  # its trials count as exercises
-        plan = {
-            trial.name: slicing.attempts(statements, "train")[-1:] for trial in PROJECTS[project]
-        }
+        last = slicing.attempts(statements, "train")[-1:]
+        plan = {trial.name: last for trial in PROJECTS[project]}
     seconds = seconds or (_PROJECT_SECONDS if project else _SECONDS)
     marked = _mark(result.lesson, plan, seconds, gigabytes)
     for name in plan:

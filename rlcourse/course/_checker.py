@@ -9,6 +9,7 @@ from types import CodeType
 
 from rlcourse._util.tables import as_score
 from rlcourse.checks._borrowing import borrows
+from rlcourse.checks._calls import codes_in
 from rlcourse.checks.exercise import CheckFailed, Exercise, Function
 from rlcourse.checks.procedure import Procedure
 from rlcourse.course._discovery import SPECS
@@ -62,8 +63,7 @@ def _reached(function: Function) -> set[str]:
 
 
 def _names_in(code: CodeType) -> set[str]:
-    inner = (_names_in(part) for part in code.co_consts if isinstance(part, CodeType))
-    return set(code.co_names).union(*inner)
+    return {name for part in codes_in(code) for name in part.co_names}
 
 
 def is_borrowed(lesson: str, name: str, attempt: Function) -> bool:

@@ -50,19 +50,23 @@ def legal(action: Any, space: Space, source: str) -> Any:
     if isinstance(space, spaces.Discrete) and type(action) is int and 0 <= action < space.n:
         return action
     array = np.array(action.tolist() if isinstance(action, Tensor) else action)
-    said = f"The action that {source} is {array.round(3) if array.dtype.kind == 'f' else action!r}"
+
+    def said() -> str:
+        shown = array.round(3) if array.dtype.kind == "f" else action
+        return f"The action that {source} is {shown!r}"
+
     kinds = "iu" if isinstance(space, spaces.Discrete) else "fiu"
     if array.dtype.kind not in kinds or array.size != np.prod(space.shape or ()):
-        raise Foul(f"{said}, which is not one action of {space}.")
+        raise Foul(f"{said()}, which is not one action of {space}.")
     if not np.isfinite(array).all():
-        raise Foul(f"{said}. Look for a division by 0, or the logarithm of 0, in the update.")
+        raise Foul(f"{said()}. Look for a division by 0, or the logarithm of 0, in the update.")
     if isinstance(space, spaces.Box):
         inside = array.reshape(space.shape).clip(space.low, space.high)
         if not np.allclose(inside, array.reshape(space.shape), atol=1e-4):
-            raise Foul(f"{said}, but the range is from {space.low} to {space.high}. {_BOUNDS}")
+            raise Foul(f"{said()}, but the range is from {space.low} to {space.high}. {_BOUNDS}")
         return inside.astype(space.dtype)
     if not space.contains(array.item()):
-        raise Foul(f"{said}, outside {space}. Take the number of actions from the environment.")
+        raise Foul(f"{said()}, outside {space}. Take the number of actions from the environment.")
     return array.item()
 
 
