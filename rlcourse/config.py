@@ -232,3 +232,13 @@ class BaseConfig:
     def holds_processes(self) -> bool:
         """Whether `train` must be closed whenever nobody is iterating over it."""
         return False
+
+
+class TableConfig(BaseConfig):
+    """For a lesson that has no network."""
+
+    cpu_only: ClassVar[str] = "a table has no network for a GPU to speed up"
+
+    def idle_settings(self) -> dict[str, str]:
+        for_networks = ("hidden_size", "hidden_layers", "activation", "normalize_observations")
+        return super().idle_settings() | dict.fromkeys(for_networks, "in a table")

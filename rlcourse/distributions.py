@@ -46,6 +46,17 @@ class Categorical:
         return -(finite.exp() * finite).sum(-1)
 
 
+class Exploring(Categorical):
+    """Acting by values: it samples by `probabilities` [..., K], and its mode has the best value."""
+
+    def __init__(self, probabilities: Tensor, q_values: Tensor) -> None:
+        super().__init__(probabilities.log())
+        self.q_values = q_values
+
+    def mode(self) -> Tensor:
+        return self.q_values.argmax(-1)
+
+
 class MultiCategorical:
     """Several independent choices, from logits [..., sum(sizes)]."""
 
@@ -87,6 +98,16 @@ class Gaussian:
 
     def entropy(self) -> Tensor:
         return (self.log_std + (0.5 + _HALF_LOG_2PI)).sum(-1)
+
+
+class Jittered(Gaussian):
+    """Actions [..., A] plus noise, cut to -1 to 1. The density is the one before that cut."""
+
+    def __init__(self, actions: Tensor, std: float) -> None:
+        super().__init__(actions, torch.full_like(actions, math.log(max(std, 1e-12))))
+
+    def sample(self) -> Tensor:
+        return super().sample().clamp(-1, 1)
 
 
 class SquashedGaussian:

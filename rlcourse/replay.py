@@ -5,15 +5,15 @@ and only what is drawn goes to a GPU.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from rlcourse._util.memory import total_memory
+from rlcourse._util.memory import require_memory
 from rlcourse.data import Batch, Rollout
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.errors import NonFiniteError, UsageError
@@ -61,11 +61,8 @@ class _Replay(nn.Module):
         }
         row = sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in columns.values())
         row += 32 * (priority_exponent > 0)  # the most that the tree takes per row
-        if row * capacity > (memory := total_memory()):
-            raise UsageError(
-                f"A replay of {capacity:,} rows would need {row * capacity / 1e9:,.1f} GB, and "
-                f"there are {memory / 1e9:.1f} GB. Lower buffer_size: a row takes {row:,} bytes."
-            )
+        remedy = f"Lower buffer_size: a row takes {row:,} bytes."
+        require_memory(row * capacity, f"A replay of {capacity:,} rows", remedy)
         self.capacity = capacity
         self._columns = {
             name: np.zeros((capacity, *shape), kind) for name, (shape, kind) in columns.items()
@@ -107,7 +104,7 @@ class _Replay(nn.Module):
         elif self._tree is not None:
             self._tree[rows] = self._largest  # so that each new row is soon seen
 
-    def _draw(self, size: int) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+    def _draw(self, size: int, more: Iterable[str]) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """Rows with replacement: their columns, their places, and the chance of each."""
         if not len(self):
             raise UsageError("The replay is empty. Add experience before drawing from it.")
@@ -117,8 +114,11 @@ class _Replay(nn.Module):
         else:
             rows = self._tree.find(torch.rand(size, dtype=torch.float64, device="cpu").numpy())
             chances = self._tree[rows] / self._tree.total
-        drawn = {name: torch.as_tensor(c.take(rows, axis=0)) for name, c in self._columns.items()}
+        drawn = {name: self._at(name, rows) for name in ("observations", "actions", *more)}
         return drawn, torch.as_tensor(rows), torch.as_tensor(chances.astype(np.float32))
+
+    def _at(self, name: str, rows: np.ndarray) -> Tensor:
+        return torch.as_tensor(self._columns[name].take(rows, axis=0))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a worker, carries only the filled rows."""
@@ -160,6 +160,12 @@ class _Replay(nn.Module):
 class TransitionReplay(_Replay):
     """Single steps. With a `priority_exponent` of 0, all are equally likely to be drawn."""
 
+    _MORE: ClassVar = {
+        "rewards": ((), np.float32),
+        "next_observations": None,
+        "terminated": ((), bool),
+    }
+
     def __init__(
         self,
         observation_space: Space,
@@ -167,7 +173,7 @@ class TransitionReplay(_Replay):
         capacity: int,
         priority_exponent: float = 0.0,
     ) -> None:
-        more = {"rewards": ((), np.float32), "next_observations": None, "terminated": ((), bool)}
+        more = self._MORE
         super().__init__(observation_space, action_space, capacity, priority_exponent, more=more)
         self._typical = 0, 1.0  # the rows that had been added when it was measured, and its value
 
@@ -184,10 +190,58 @@ class TransitionReplay(_Replay):
         self._append({name: getattr(rollout, name).flatten(0, 1) for name in self._columns}, None)
 
     def sample(self, size: int, importance_exponent: float = 1.0) -> Batch:
-        columns, rows, chances = self._draw(size)
+        columns, rows, chances = self._draw(size, TransitionReplay._MORE)
         if self._tree is None:
             return Batch(**columns, weights=torch.ones_like(chances), rows=rows)
         return Batch(**columns, weights=importance_weights(chances, importance_exponent), rows=rows)
+
+
+class SequenceReplay(TransitionReplay):
+    """Single steps that know their successors, for targets that look several steps ahead."""
+
+    # How many rows later the same copy's next step is stored. 0: the episode goes no further here.
+    _MORE: ClassVar = TransitionReplay._MORE | {"onward": ((), np.int32)}
+
+    def add(self, rollout: Rollout) -> None:
+        copies, ended = rollout.rewards.shape[1], rollout.terminated | rollout.truncated
+        # The newest rows wait with a negative number, until their successors come.
+        onward = torch.where(ended, 0, copies)
+        onward[-1] *= -1
+        newest = np.arange(self._added - min(copies, len(self)), self._added) % self.capacity
+        first = rollout.observations[0, copies - len(newest) :].cpu().numpy()
+        # After a reset from outside, as when a run is loaded, the old episodes do not go on.
+        follows = (self._columns["next_observations"][newest] == first).all(-1)
+        waiting = self._columns["onward"][newest] == -copies
+        self._columns["onward"][newest] = copies * (waiting & follows)
+        columns = vars(rollout) | {"onward": onward}
+        self._append({name: columns[name].flatten(0, 1) for name in self._columns}, None)
+
+    def following(self, batch: Batch, steps: int) -> tuple[Tensor, Tensor]:
+        """The rewards [steps, B] from each drawn row on, and flags for where a sequence ends.
+
+        It ends with its episode, or with the newest data. What stands after that means nothing.
+        """
+        rows = self._chain(batch, steps)
+        return self._at("rewards", rows), torch.as_tensor(self._columns["onward"][rows] <= 0)
+
+    def reached(self, batch: Batch, steps: Tensor) -> tuple[Tensor, Tensor]:
+        """The observation that is `steps` [B] after each row's, and whether that step terminated."""
+        last = steps.cpu().numpy() - 1
+        rows = self._chain(batch, last.max() + 1)[last, np.arange(len(last))]
+        return self._at("next_observations", rows), self._at("terminated", rows)
+
+    def _chain(self, batch: Batch, steps: int) -> np.ndarray:
+        assert batch.rows is not None
+        rows = [batch.rows.cpu().numpy()]
+        for _ in range(steps - 1):
+            rows.append((rows[-1] + np.maximum(self._columns["onward"][rows[-1]], 0)) % self.capacity)
+        return np.array(rows)
+
+
+def blank_columns(observation_space: Space, action_space: Space, capacity: int) -> dict[str, Tensor]:
+    """Zeros for a replay that is written by hand: a tensor [capacity, ...] for each column."""
+    columns = TransitionReplay(observation_space, action_space, capacity)._columns
+    return {name: torch.from_numpy(column) for name, column in columns.items()}
 
 
 class Memories(NamedTuple):
@@ -219,5 +273,5 @@ class ReturnReplay(_Replay):
         )
 
     def sample(self, size: int) -> Memories:
-        columns, rows, chances = self._draw(size)
+        columns, rows, chances = self._draw(size, ["returns"])
         return Memories(**columns, rows=rows, probabilities=chances)

@@ -4,7 +4,10 @@ A policy is a table [S, A] of probabilities. Exact results are differentiable.
 """
 
 from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
+import gymnasium
 import torch
 from torch import Tensor
 
@@ -65,3 +68,18 @@ cyclist = TabularTask(
     rewards=torch.tensor([[2.0, 4.0], [1.0, 1.5]]),
     transitions=torch.stack([1 - _TIRED_NEXT, _TIRED_NEXT], -1),
 )
+
+
+def tables_of(env: gymnasium.Env[Any, Any]) -> tuple[Tensor, Tensor]:
+    """Mean rewards [S, A] and transitions [S, A, S] of a task that lists its outcomes in `P`.
+
+    A step that terminates leads to no state, so a row sums to the chance that the episode goes on.
+    """
+    outcomes = env.get_wrapper_attr("P")
+    rewards = torch.zeros(len(outcomes), len(outcomes[0]))
+    transitions = torch.zeros(*rewards.shape, len(outcomes))
+    for state, action in product(*map(range, rewards.shape)):
+        for chance, successor, reward, terminated in outcomes[state][action]:
+            rewards[state, action] += chance * reward
+            transitions[state, action, successor] += 0.0 if terminated else chance
+    return rewards, transitions

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 CPU = torch.device("cpu")
+_EVERY_MODULES = vars(nn.Module()).keys()
 
 
 def find(name: str) -> torch.device | None:
@@ -50,7 +51,9 @@ def move(agent: nn.Module, device: torch.device) -> None:
     Running statistics in float64 stay on the CPU: Apple's GPUs have no such type.
     """
     for module in agent.modules():
-        loose = [value for value in vars(module).values() if isinstance(value, Tensor)]
+        held = [value for name, value in vars(module).items() if name not in _EVERY_MODULES]
+        held += [part for value in held if isinstance(value, dict) for part in value.values()]
+        loose = [value for value in held if isinstance(value, Tensor)]
         for tensor in (*module.parameters(recurse=False), *loose):
             if tensor.device != device and (tensor.dtype != torch.float64 or device.type != "mps"):
                 tensor.data = tensor.detach().to(device)

@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from rlcourse.errors import UsageError
+
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -20,3 +22,11 @@ def keep_freed_blocks() -> None:
     glibc hands blocks from 128 kB back at once, until it has seen a larger one freed.
     """
     np.empty(8_000_000, np.uint8)
+
+
+def require_memory(size: int, what: str, remedy: str) -> None:
+    """Refuse `size` bytes before they are asked for, since the system may grant them and kill us."""
+    if size > (memory := total_memory()):
+        raise UsageError(
+            f"{what} would need {size / 1e9:,.1f} GB, and there are {memory / 1e9:.1f} GB. {remedy}"
+        )

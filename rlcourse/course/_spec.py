@@ -27,6 +27,7 @@ class LessonSpec:
 
     # The rest is for a lesson that exports an algorithm.
     actions: tuple[type[Space[Any]], ...] = ()  # the kinds of action space that it takes
+    observations: type[Space[Any]] = Space  # and the kind of observation space
     targets: Mapping[str, float] = field(default_factory=dict)  # by task: its preset's score
     # For tests, beside a small budget and network: settings for a run that takes a moment and fills
     # any replay, and settings that learn a one-step task in a few thousand steps.

@@ -17,7 +17,7 @@ class BatchedTask(ABC):
     """N copies of a task. The state is [variables, N]."""
 
     entry_point: ClassVar[str]  # of the Gymnasium class that this one equals
-    options: ClassVar[dict[str, bool]] = {}  # and its arguments
+    options: ClassVar[dict[str, bool | str]] = {}  # and its arguments
     start_range: ClassVar[tuple[float, ...]]  # each variable starts uniformly within +- this
     start_centre: ClassVar[tuple[float, ...] | float] = 0.0  # of this
 
@@ -191,11 +191,33 @@ class KeyDoorLottery(KeyDoor):
     options: ClassVar = {"lottery": True}
 
 
+class FrozenLake(BatchedTask):
+    """The slippery lake. A step goes where it was aimed, or to either side, with equal chances."""
+
+    entry_point = "gymnasium.envs.toy_text.frozen_lake:FrozenLakeEnv"
+    options: ClassVar = {"map_name": "4x4"}
+    start_range = (0.0, 0.0)  # the row and the column
+    _CELLS = np.array([list(line) for line in ("SFFF", "FHFH", "FFFH", "HFFG")])
+    _MOVES = np.array([[0, 1, 0, -1], [-1, 0, 1, 0]])  # left, down, right, up
+
+    def _advance(
+        self, state: np.ndarray, actions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        slips = (3 * self._random.random(len(actions))).astype(int) - 1
+        state = np.minimum(np.maximum(state + self._MOVES[:, (actions + slips) % 4], 0), 3)
+        cells = self._CELLS[tuple(state.astype(int))]
+        return state, (cells == "G").astype(float), (cells == "G") | (cells == "H")
+
+    def _observe(self, state: np.ndarray) -> np.ndarray:
+        return np.arange(16)[:, None] == 4 * state[0] + state[1]
+
+
 _BATCHED: dict[str, type[BatchedTask]] = {
     "CartPole-v1": CartPole,
     "Pendulum-v1": Pendulum,
     "Acrobot-v1": Acrobot,
     "MountainCar-v0": MountainCar,
+    "FrozenLake-v1": FrozenLake,
     "KeyDoor-v0": KeyDoor,
     "KeyDoorLottery-v0": KeyDoorLottery,
 }

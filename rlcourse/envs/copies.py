@@ -12,8 +12,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from rlcourse._util.memory import require_memory
 from rlcourse.envs import turns
-from rlcourse.envs.spaces import ActionCodec, ObservationCodec
+from rlcourse.envs.spaces import FEWER_STATES, ActionCodec, ObservationCodec
 from rlcourse.envs.wrappers import meter_of
 from rlcourse.errors import UsageError
 
@@ -43,7 +44,13 @@ class Copies:
         self.meters = [meter for env in envs if (meter := meter_of(env))]
         self._observations = ObservationCodec(envs[0].observation_space if space is None else space)
         self._actions = ActionCodec(envs[0].action_space)
-        self._latest = np.zeros((len(envs), self._observations.size), self._observations.dtype)
+        size, kind = self._observations.size, self._observations.dtype
+        require_memory(  # a step holds about four versions of them
+            4 * len(envs) * size * kind().itemsize,
+            f"The observations of {len(envs):,} copies, with {size:,} entries each,",
+            f"Lower num_envs. A Discrete observation takes an entry for each state: {FEWER_STATES}",
+        )
+        self._latest = np.zeros((len(envs), size), kind)
         for env, seed in zip(envs, seeds, strict=True):
             env.action_space.seed(task_seed(env, seed))
 

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from rlcourse._util.memory import require_memory
 from rlcourse.envs.images import Image as Image
 from rlcourse.envs.images import as_image
 from rlcourse.errors import UsageError
 
 Place = tuple[Any, ...]  # the keys that lead to one part of a Dict or Tuple observation
+FEWER_STATES = "Describe a state by a few numbers, in a Box, and use dqn or ppo."
 USABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -303,3 +305,16 @@ def require_actions(space: Space, kind: type[Space], lesson: str) -> int:
             f"{lesson} needs {kind.__name__} actions, and this task has {space}. Use {suited}."
         )
     return ActionCodec(space).outputs
+
+
+def table_shape(observations: Space, actions: Space, lesson: str) -> tuple[int, int]:
+    """The numbers of states and of actions. Refuses spaces that no table can list."""
+    choices = require_actions(actions, spaces.Discrete, lesson)
+    if not isinstance(observations, spaces.Discrete):
+        raise UsageError(
+            f"{lesson} keeps a table with a row for each state, so it needs Discrete "
+            f"observations, and this task has {observations}. Use dqn."
+        )
+    what = f"A table of {observations.n:,} states and {choices:,} actions"
+    require_memory(4 * int(observations.n) * choices, what, FEWER_STATES)
+    return int(observations.n), choices

@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 from rlcourse.figures import style
 
 _FILLS = {"environment": "#CDEBE1", "data": "#EEEEEE", "network": "#CCE3F0", "loss": "#FAECCC"}
+_FILLS["table"] = _FILLS["network"]
 
 
 def flow(
@@ -40,9 +41,8 @@ def flow(
             where: dict[str, Any] = {"ha": "center", "va": "center", "zorder": 5, "bbox": ground}
             axes.text(*middle, " ".join(said), size=style.FONT_SIZE - 1, c=look["color"], **where)
     key: list[Any] = [Patch(color=fill, label=k) for k, fill in _FILLS.items() if k in kinds]
-    key += [
-        Line2D([], [], label=n, **x) for n, x in zip(("numbers", "gradient"), looks, strict=True)
-    ]
+    named = zip(("numbers", "gradient"), looks, strict=True)
+    key += [Line2D([], [], label=name, **look) for name, look in named if gradients]
     size = style.FONT_SIZE - 1
     figure.legend(handles=key, loc="outside lower center", ncols=6, frameon=False, fontsize=size)
     return figure

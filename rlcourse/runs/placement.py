@@ -27,7 +27,7 @@ def choose(config: BaseConfig, observation_space: Space) -> Choice:
     if config.cpu_only:
         reason = f"{config.lesson} is CPU-only, because {config.cpu_only}"
         if config.device not in ("auto", "cpu"):
-            raise UsageError(f"{reason}. Leave device at auto, or use impala on the GPU.")
+            raise UsageError(f"{reason}. Leave device at auto.")
         return Choice(CPU, reason)
     if config.device != "auto":
         if (device := find(config.device)) is None:
