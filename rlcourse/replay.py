@@ -234,11 +234,15 @@ class SequenceReplay(TransitionReplay):
         assert batch.rows is not None
         rows = [batch.rows.cpu().numpy()]
         for _ in range(steps - 1):
-            rows.append((rows[-1] + np.maximum(self._columns["onward"][rows[-1]], 0)) % self.capacity)
+            rows.append(
+                (rows[-1] + np.maximum(self._columns["onward"][rows[-1]], 0)) % self.capacity
+            )
         return np.array(rows)
 
 
-def blank_columns(observation_space: Space, action_space: Space, capacity: int) -> dict[str, Tensor]:
+def blank_columns(
+    observation_space: Space, action_space: Space, capacity: int
+) -> dict[str, Tensor]:
     """Zeros for a replay that is written by hand: a tensor [capacity, ...] for each column."""
     columns = TransitionReplay(observation_space, action_space, capacity)._columns
     return {name: torch.from_numpy(column) for name, column in columns.items()}

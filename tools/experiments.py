@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+from collections import ChainMap
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -48,7 +49,22 @@ _CORRECTIONS: dict[str, dict[str, Any]] = {
     "V-trace's critic only": {"correction": "critic"},
     "one-step, lam 0.7": {"correction": "one_step", "lam": 0.7},
 }
+_RAINBOW: dict[str, dict[str, Any]] = {
+    "double": {"double": True},
+    "5 steps": {"n_steps": 5},
+    "duelling": {"dueling": True},
+    "prioritised": {"priority_exponent": 0.6},
+    "C51": {"atoms": 51},
+}
+_RAINBOW = {"none": {}, **_RAINBOW, "all five": dict(ChainMap(*_RAINBOW.values()))}
 PLANS = {
+    "rainbow": Plan(
+        "CartPole-v1",
+        {label: ("dqn", {"double": False, "n_steps": 1} | own) for label, own in _RAINBOW.items()},
+        "total_steps",
+        [20_000, 60_000],
+        imitation=False,
+    ),
     "demonstrations": Plan("Pendulum-v1", _IMITATORS, "demo_episodes", [1, 4, 16]),
     "absorbing": Plan("KeyDoor-v0", _ONLINE, "absorbing", [True, False]),
     "cheetah": Plan("HalfCheetah-v5", _CHEETAHS, "demo_episodes", [4], STUDY_SEEDS[:3]),

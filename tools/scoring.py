@@ -17,8 +17,10 @@ class Scored(NamedTuple):
 
 def scored(lesson: str, task: Any, seed: int, film: Path | None = None, **settings: Any) -> Scored:
     run = finished(rlcourse.start(lesson, task, seed=seed, **settings))
-    # Each run gets its own 20 starts, so that no one lucky or unlucky set colours all scores.
-    result = Scored(run.history, run.evaluate(20, seed=20 * seed).mean, peak_megabytes())
+    # Each run gets its own starts, so that no one lucky or unlucky set colours all scores.
+    episodes = 1000 if task == "FrozenLake-v1" else 20  # its score is a success rate
+    score = run.evaluate(episodes, seed=episodes * seed).mean
+    result = Scored(run.history, score, peak_megabytes())
     if film:
         from rlcourse.display import replay
 

@@ -72,7 +72,10 @@ def agent_of(lesson: str, actions: Space, **settings: Any) -> tuple[Any, Any]:
     """A lesson's agent and config, part of the way through a run, with every Adam watched."""
     module = import_module(f"rlcourse.lessons.{lesson}")
     config = module.Config(total_steps=1000, hidden_size=5, hidden_layers=1, **settings)
-    agent = module.Agent(OBSERVATIONS, actions, config)
+    return under_way(module.Agent(OBSERVATIONS, actions, config)), config
+
+
+def under_way(agent: Any) -> Any:
     agent.step = 400
     agent.normalizer.update(2 + 3 * torch.randn(20, 3))
     with torch.no_grad():
@@ -82,7 +85,7 @@ def agent_of(lesson: str, actions: Space, **settings: Any) -> tuple[Any, Any]:
         for name, child in list(module.named_children()):
             if isinstance(child, Adam):
                 setattr(module, name, Watched(slot[0] for slot in child.slots()))
-    return agent, config
+    return agent
 
 
 def rollout_of(actions: Space, steps: int = 6, copies: int = 2) -> Rollout:
@@ -128,6 +131,25 @@ def with_same_noise(function: Callable[..., Any], *given: Any) -> Any:
     """For `Procedure.call`. Every draw starts from one seed, so that their order is free."""
     with _SameNoise():
         return function(*given)
+
+
+def three_layers(network: Any, inputs: int, bend: str, new: Callable[..., Effects]) -> Effects:
+    """The build of a learner's network. `new` sees its outputs and weights as it was made."""
+    require(isinstance(network, nn.Module), "It should return the network, an nn.Module.")
+    rows, parameters = torch.linspace(-2, 2, 8 * inputs).view(4, 2, inputs), [*network.parameters()]
+    at_first = new(network(rows), [p for p in parameters if p.ndim == 2])
+    with torch.no_grad():
+        for p in parameters:  # by shape alone, so that their order does not matter
+            p.copy_((torch.arange(p.numel()).view(p.shape) + len(p)).sin())
+    return {
+        "the number of linear layers": sum(p.ndim == 2 for p in parameters),
+        "the number of layers with a bias": sum(p.ndim == 1 for p in parameters),
+        "The layers' sizes should run from `inputs` to `hidden` to `hidden` to `choices`.": sum(
+            p.numel() for p in parameters if p.requires_grad
+        ),
+        **at_first,
+        f"Use each of three linear layers once, with nn.{bend} after the first two.": network(rows),
+    }
 
 
 def flat(module: nn.Module) -> Tensor:

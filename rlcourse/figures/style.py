@@ -65,7 +65,9 @@ def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
 
 def in_words(metric: str) -> str:
     """A metric's name as the lessons' prose writes it."""
-    return " ".join(word.upper() if word in ("kl", "q") else word for word in metric.split("_"))
+    return " ".join(
+        word.upper() if word in ("kl", "q", "td") else word for word in metric.split("_")
+    )
 
 
 def legend(axes: Axes, where: Any = "best") -> None:

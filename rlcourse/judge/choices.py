@@ -1,6 +1,7 @@
 """Probes of a policy with discrete actions. They read no value, so they suit any algorithm."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -22,13 +23,34 @@ WRONG_SIGN = (
 )
 
 
+class Advice(NamedTuple):
+    """The parts of the choice trial's pointers that depend on the algorithm."""
+
+    explore: str
+    best: str
+    worst: str
+    stuck: str
+    exploit: str = ""  # for an agent whose play need not follow what it has learned
+
+
+_POLICY_GRADIENT = Advice(
+    explore="Sample the actions there.",
+    best="likeliest",
+    worst=WRONG_SIGN,
+    stuck="This points to a policy that does not learn. Does a gradient reach it, through "
+    "log-probabilities that are not detached, and does an optimiser step its parameters? Is each "
+    "multiplied by its own step's return or advantage? It is not if those are still in reverse "
+    "order, or if shapes [B, 1] and [B] broadcast to [B, B].",
+)
+
+
 def greedy(trained: Trained, count: int) -> list[int] | None:
     """The action in each state, or None if asking again changes it."""
     answers = [[trained.act(sight) for sight in sights(count)] for _ in range(30)]
     return answers[0] if all(one == answers[0] for one in answers) else None
 
 
-def _read_choice(trained: Trained) -> str | None:
+def _read_choice(advice: Advice, trained: Trained) -> str | None:
     record = trained.record
     if not (chosen := greedy(trained, len(_PAY))):
         return NOT_GREEDY
@@ -37,7 +59,7 @@ def _read_choice(trained: Trained) -> str | None:
     lately = record.last_fifth(record.rewards).mean()
     early = list(zip(np.argmax(record.observations[:60], 1), record.actions, strict=False))
     explores = len(set(early)) > len(dict(early))
-    if (pay == 1).all() and lately > 0 and explores:
+    if (pay == 1).all() and lately > 0.2 * bool(advice.exploit) and explores:
         return None
     story = (
         "In each of six states, one action pays 1, one 0 and one -1, and the next state is random. "
@@ -46,15 +68,17 @@ def _read_choice(trained: Trained) -> str | None:
     if not explores:
         pointer = (
             "This points to a lack of exploration: in training it took one action in each state, "
-            "from the start. Sample the actions there. Only `act` is greedy."
+            f"from the start. {advice.explore} Only `act` is greedy."
         )
     elif pay.mean() < -0.5 and lately < -0.1:
-        pointer = f"Those are the worst. {WRONG_SIGN}"
+        pointer = f"Those are the worst. {advice.worst}"
     elif lately > 0.7:
         pointer = (
             "In training it chose well. This points to `act`, which should use the trained "
-            "network, prepare the observation as training did, and take the likeliest action."
+            f"network, prepare the observation as training did, and take the {advice.best} action."
         )
+    elif (pay == 1).all() and advice.exploit:
+        pointer = f"Those are the best, but it does not use them in training. {advice.exploit}"
     elif len(set(chosen)) == 1 and lately > 0.15:
         pointer = (
             "This points to a policy that ignores the state: it has found the action that is best "
@@ -62,12 +86,7 @@ def _read_choice(trained: Trained) -> str | None:
             "with the observation in which it was chosen?"
         )
     else:
-        pointer = (
-            "This points to a policy that does not learn. Does a gradient reach it, through "
-            "log-probabilities that are not detached, and does an optimiser step its parameters? "
-            "Is each multiplied by its own step's return or advantage? It is not if those are "
-            "still in reverse order, or if shapes [B, 1] and [B] broadcast to [B, B]."
-        )
+        pointer = advice.stuck
     return f"{story} {pointer}"
 
 
@@ -122,9 +141,9 @@ def _read_ending(trained: Trained) -> str | None:
     )
 
 
-def choice(*budgets: int) -> Trial:
+def choice(*budgets: int, advice: Advice = _POLICY_GRADIENT) -> Trial:
     make = partial(Rooms, 6, range(6), lambda s, a: (ANY_START, _PAY[s, a]), Discrete(3), limit=12)
-    return Trial("choice", make, _read_choice, budgets)
+    return Trial("choice", make, partial(_read_choice, advice), budgets)
 
 
 def waiting(*budgets: int) -> Trial:

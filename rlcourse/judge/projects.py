@@ -2,13 +2,27 @@
 
 from gymnasium.spaces import Discrete
 
-from rlcourse.judge import choices, steering, values
+from rlcourse.judge import choices, q_values, steering, values
 from rlcourse.judge.real import real
 from rlcourse.judge.trial import Trial
 
-_ON_POLICY, _MONTE_CARLO = (10_000, 40_000), (15_000, 60_000)
+_ON_POLICY, _MONTE_CARLO, _REPLAYED = (10_000, 40_000), (15_000, 60_000), (4000, 20_000)
 
 PROJECTS: dict[str, list[Trial]] = {
+    "dqn": [
+        *values.trials(Discrete(2), 1, [_REPLAYED] * 3, q_values.one_step),
+        choices.choice(*_REPLAYED, advice=q_values.ADVICE),
+        q_values.best_next(*_REPLAYED),
+        real(
+            "CartPole-v1",
+            200,
+            0.99,
+            "Print the mean Q: it should rise towards 100, and not far beyond. If it is still "
+            "low at the end, let the target network follow faster. Are the gradients cleared "
+            "before each step, and does epsilon fall to about 0.05 early in the run?",
+            *[50_000] * 3,
+        ),
+    ],
     "reinforce": [
         choices.choice(*_MONTE_CARLO),
         choices.waiting(*_MONTE_CARLO),

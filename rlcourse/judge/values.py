@@ -10,13 +10,23 @@ from rlcourse.judge.rooms import END, Rooms, sights
 from rlcourse.judge.trial import PROBE_GAMMA, Trained, Trial
 
 _TOLERANCE = 0.35  # of a unit. With large units, that leaves room for an entropy bonus
-_SLOW = (
+SLOW = (
     "If the values are only on their way, it learns too slowly for so few steps: shorten the "
-    "rollouts or the warm-up, or raise the critic's learning rate."
+    "rollouts or the warm-up, or raise the learning rate."
+)
+
+PAST_THE_END = (
+    "This points to terminations. Nothing follows a terminated step, so its target is the reward "
+    "alone: no next value, and nothing from the next episode."
+)
+BLIND = (
+    "This points to a value that ignores the state: both are the average. The usual cause is "
+    "values of shape [B, 1] against targets of shape [B], which broadcast to [B, B]. Or the "
+    "observations and targets are not from the same steps."
 )
 
 
-def _near(values: np.ndarray, *others: float) -> bool:
+def near(values: np.ndarray, *others: float) -> bool:
     return bool(np.abs(values - others).max() < _TOLERANCE)
 
 
@@ -28,20 +38,13 @@ def _one_step(values: np.ndarray) -> str:
             "you standardise the advantages, and leave the returns as they are."
         )
     if low > 1 + _TOLERANCE and high > 3 + _TOLERANCE:
-        return (
-            "This points to terminations. Nothing follows a terminated step, so its target is "
-            "the reward alone: no next value, and nothing from the next episode."
-        )
-    if abs(high - low) < _TOLERANCE and _near(values, 2, 2):
-        return (
-            "This points to a value that ignores the state: both are the average. The usual cause "
-            "is values of shape [B, 1] against targets of shape [B], which broadcast to [B, B]. "
-            "Or the observations and targets are not from the same steps."
-        )
+        return PAST_THE_END
+    if abs(high - low) < _TOLERANCE and near(values, 2, 2):
+        return BLIND
     if np.abs(values).max() < 0.8:
         return (
             "This points to a critic that does not learn. Is its loss minimised, are its "
-            f"parameters in an optimiser, and is its target free of gradients? {_SLOW}"
+            f"parameters in an optimiser, and is its target free of gradients? {SLOW}"
         )
     if np.abs(values).max() > 6 or high < low - _TOLERANCE:
         return "This points to a critic that moves away from its targets. Check its loss's sign."
@@ -54,11 +57,11 @@ def _one_step(values: np.ndarray) -> str:
         return (
             f"They are about {high / 3:.1f} times the truth. This points to the critic's target: "
             "it is a return, and not an advantage. If you scale rewards, scale `value` back. "
-            + _SLOW
+            + SLOW
         )
     return (
         "This points to the critic's target, which should be just the reward here. Do you make it "
-        f"before you standardise the advantages? {_SLOW}"
+        f"before you standardise the advantages? {SLOW}"
     )
 
 
@@ -74,20 +77,20 @@ def _discount(values: np.ndarray) -> str:
             "This points to the discount, which is too weak. Use the `gamma` that train is given, "
             "at every step, and not a number of your own."
         )
-    if _near(values[:2], 0, 0):
+    if near(values[:2], 0, 0):
         return (
-            "This points to a critic that does not look ahead: the reward never reaches the "
+            "This points to values that do not look ahead: the reward never reaches the "
             "earlier states. Does its target add the value of the *next* observation? If there is "
             "a target network, does that ever move?"
         )
     return (
         "This points to the discount, or to the order of the steps. A target is the reward plus "
-        f"gamma times what follows, and a sum of such terms is built from the end. {_SLOW}"
+        f"gamma times what follows, and a sum of such terms is built from the end. {SLOW}"
     )
 
 
 def _time_limit(values: np.ndarray) -> str:
-    if _near(values, -3, 2):
+    if near(values, -3, 2):
         return (
             "This points to time limits: a truncated step is treated as terminated. The future "
             "would have gone on, so its target keeps the next value. Only `terminated` drops it."
@@ -99,23 +102,28 @@ def _time_limit(values: np.ndarray) -> str:
         )
     return (
         "This points to time limits. At one, the target is the reward plus gamma times the value "
-        f"of the observation that env.step returned. {_SLOW}"
+        f"of the observation that env.step returned. {SLOW}"
     )
 
 
-def _read(
+def read(
     story: str, truth: Sequence[float], pointer: Callable[..., str], unit: float, trained: Trained
 ) -> str | None:
     values = np.array([trained.value(sight) for sight in sights(len(truth))])
     found, due = (", ".join(f"{v:.3g}" for v in row) for row in (values, np.multiply(truth, unit)))
     trained.seen = f"values {found}, for {due}"
-    if _near(values / unit, *truth):
+    if near(values / unit, *truth):
         return None
     return f"{story} The values should be {due}, and yours are {found}. {pointer(values / unit)}"
 
 
-def trials(actions: Space, unit: float, budgets: Sequence[tuple[int, ...]]) -> list[Trial]:
-    """`unit` multiplies every reward."""
+def trials(
+    actions: Space,
+    unit: float,
+    budgets: Sequence[tuple[int, ...]],
+    one_step: Callable[[np.ndarray], str] = _one_step,
+) -> list[Trial]:
+    """`unit` multiplies every reward. `one_step` reads wrong values in the first trial."""
     u, discounted = unit, f"Here gamma is {PROBE_GAMMA}."
     probes = [
         (
@@ -123,7 +131,7 @@ def trials(actions: Space, unit: float, budgets: Sequence[tuple[int, ...]]) -> l
             partial(Rooms, 2, (0, 1), lambda s, _: (END, (u, 3 * u)[s]), actions),
             f"An episode starts in one of two states, pays {u:g} or {3 * u:g}, and terminates.",
             (1, 3),
-            _one_step,
+            one_step,
         ),
         (
             "discount",
@@ -142,6 +150,6 @@ def trials(actions: Space, unit: float, budgets: Sequence[tuple[int, ...]]) -> l
         ),
     ]
     return [
-        Trial(name, make, partial(_read, story, truth, pointer, unit), steps)
+        Trial(name, make, partial(read, story, truth, pointer, unit), steps)
         for (name, make, story, truth, pointer), steps in zip(probes, budgets, strict=True)
     ]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rlcourse.checks.procedure import Cases, Effects, Procedure, require, slips
-from rlcourse.checks.stand_ins import CHOICES, OBSERVATIONS, reported
+from rlcourse.checks.stand_ins import CHOICES, OBSERVATIONS, reported, three_layers
 from rlcourse.data import Step
 from rlcourse.distributions import Categorical
 from rlcourse.envs import Envs
@@ -31,24 +31,11 @@ def _network(inputs: int, hidden: int, choices: int, slip: str = "") -> nn.Modul
     return network
 
 
-def _of_network(network: Any, inputs: int, hidden: int, choices: int) -> Effects:
-    require(isinstance(network, nn.Module), "It should return the network, an nn.Module.")
-    rows, parameters = torch.linspace(-2, 2, 8 * inputs).view(4, 2, inputs), [*network.parameters()]
-    starts_at_zero = not network(rows).any()
-    zeros = sum(not p.any() for p in parameters if p.ndim == 2)
-    with torch.no_grad():
-        for p in parameters:  # by shape alone, so that their order does not matter
-            p.copy_((torch.arange(p.numel()).view(p.shape) + len(p)).sin())
+def _when_new(logits: Tensor, weights: list[Tensor]) -> Effects:
     return {
-        "the number of linear layers": sum(p.ndim == 2 for p in parameters),
-        "the number of layers with a bias": sum(p.ndim == 1 for p in parameters),
-        "The layers' sizes should run from `inputs` to `hidden` to `hidden` to `choices`.": sum(
-            p.numel() for p in parameters if p.requires_grad
-        ),
         "A new network's logits should all be 0. Zero the last layer's weight and also its bias, "
-        "and let nothing follow it.": starts_at_zero,
-        "the number of layers whose weights start at 0": zeros,
-        "Use each of three linear layers once, with nn.Tanh after the first two.": network(rows),
+        "and let nothing follow it.": not logits.any(),
+        "the number of layers whose weights start at 0": sum(not w.any() for w in weights),
     }
 
 
@@ -226,7 +213,7 @@ EXERCISES = {
                 "the last.",
             },
         ),
-        observe=_of_network,
+        observe=lambda network, inputs, *_: three_layers(network, inputs, "Tanh", _when_new),
     ),
     "play": Procedure(
         _play,

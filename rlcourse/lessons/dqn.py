@@ -1,0 +1,309 @@
+# %% imports
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Discrete
+from torch import Tensor, nn
+from torch.nn.functional import huber_loss
+
+from rlcourse.agent import BaseAgent
+from rlcourse.buffers import collect
+from rlcourse.config import BaseConfig, setting
+from rlcourse.data import Batch, Progress, mean_metrics
+from rlcourse.distributions import Distribution, Exploring
+from rlcourse.envs import Envs
+from rlcourse.envs.spaces import ObservationCodec, require_actions
+from rlcourse.lessons.q_learning import epsilon_greedy, q_learning_targets
+from rlcourse.networks import Critics
+from rlcourse.optim import Adam, decayed, polyak
+from rlcourse.replay import SequenceReplay, blank_columns, check_batch_size
+# %% q_network
+def q_network(inputs: int, hidden: int, choices: int) -> nn.Module:
+    """A network from observations [B, inputs] to the value of every action [B, choices]."""
+    # solution
+    return nn.Sequential(
+        nn.Linear(inputs, hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, choices),
+    )
+    # end solution
+# %% store
+def store(buffer: dict[str, Tensor], stored: int, new: dict[str, Tensor]) -> None:
+    """Write the rows of `new` into `buffer`, which has been given `stored` rows before."""
+    capacity, count = len(buffer["rewards"]), len(new["rewards"])
+    # solution
+    places = (stored + torch.arange(count)) % capacity
+    for name, column in buffer.items():
+        column[places] = new[name]
+    # end solution
+# %% draw
+def draw(buffer: dict[str, Tensor], stored: int, size: int) -> dict[str, Tensor]:
+    """`size` random transitions, from a buffer that has been given `stored` rows in all."""
+    capacity = len(buffer["rewards"])
+    # solution
+    places = torch.randint(min(stored, capacity), (size,))
+    return {name: column[places] for name, column in buffer.items()}
+    # end solution
+# %% polyak_step
+def polyak_step(target: nn.Module, network: nn.Module, tau: float) -> None:
+    """Move each weight of `target` the fraction `tau` of the way to `network`'s, in place."""
+    # solution
+    with torch.no_grad():
+        for slow, fast in zip(target.parameters(), network.parameters(), strict=True):
+            slow += tau * (fast - slow)
+    # end solution
+# %% base_config
+@dataclass(frozen=True, kw_only=True)
+class OffPolicyConfig(BaseConfig):
+    total_steps: int = 100_000
+    activation: str = "relu"
+    gamma: float = setting(0.99, "Discount per step", 0, 1, slider=(0.8, 1))
+    learning_rate: float = setting(3e-3, "Adam's step size", 0, 1, slider=(1e-5, 0.1), log=True)
+    learning_rate_floor: float = setting(0.05, "Fraction of the rate left at the end", 0, 1)
+    tau: float = setting(0.05, "How fast the target follows", 1e-6, 1, slider=(1e-3, 1), log=True)
+    reward_scale: float = setting(
+        0.0, "Factor on rewards (0: automatic)", 0, 1e8, slider=(0, 10), log=True
+    )
+    warmup_steps: int = setting(1000, "Random steps before learning", 0, 10**9, slider=(0, 10_000))
+    rollout_steps: int = setting(4, "Steps per copy between updates", 1, 8192, slider=(1, 64))
+    updates_per_step: float = setting(
+        0.1, "Updates per environment step", 1e-4, 100, slider=(0.01, 2), log=True
+    )
+    batch_size: int = setting(128, "Rows per update", 1, 2**20, slider=(16, 2048), log=True)
+    buffer_size: int = setting(
+        100_000, "Rows that the replay holds", 1, 10**12, slider=(100, 1e6), log=True, fixed=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_batch_size(self.batch_size, self.buffer_size)
+# %% presets
+PRESETS: dict[str, dict] = {
+    "CartPole-v1": {"total_steps": 100_000},
+}
+# %% config
+@dataclass(frozen=True, kw_only=True)
+class Config(OffPolicyConfig):
+    lesson: ClassVar = "dqn"
+    presets: ClassVar = PRESETS
+
+    final_epsilon: float = setting(0.05, "Chance of a random action in the end", 0, 1)
+    exploration_fraction: float = setting(0.3, "Part of the run over which it falls", 1e-6, 1)
+    # The rest is for the second sitting.
+    target_every: int = setting(1, "Updates between the target's moves", 1, 10**6, slider=(1, 500))
+    huber: bool = setting(False, "Huber's loss, for the squared error", needs="atoms=1")
+    double: bool = setting(True, "Choose with one network, and judge with the other")
+    n_steps: int = setting(3, "Real rewards in a target", 1, 100, slider=(1, 10))
+    dueling: bool = setting(False, "Learn a state's value and advantages apart", fixed=True)
+    atoms: int = setting(1, "C51's possible returns (1: off)", 1, 1001, slider=(1, 101), fixed=True)
+    value_limit: float = setting(
+        10.0, "The outermost atom", 1e-6, 1e8, slider=(1, 50), fixed=True, needs="atoms!=1"
+    )
+    priority_exponent: float = setting(0.0, "Prioritised replay (0: off)", 0, 1, fixed=True)
+    importance_exponent: float = setting(
+        0.4, "Its correction at the start; it rises to 1", 0, 1, needs="priority_exponent"
+    )
+    clip_rewards: bool = setting(False, "Learn from rewards cut to -1 to 1", fixed=True)
+# %% plain_config
+class PlainConfig(Config):
+    """Your version has none of the options, and learns in the environment's own units."""
+
+    presets: ClassVar = {"CartPole-v1": {"total_steps": 100_000}}
+    double, n_steps, reward_scale = False, 1, 1.0
+    unread: ClassVar = (
+        *("double", "n_steps", "dueling", "atoms", "value_limit", "huber", "target_every"),
+        *("priority_exponent", "importance_exponent", "reward_scale", "clip_rewards"),
+        *("hidden_layers", "activation"),
+    )
+# %% plain_agent
+class PlainAgent(BaseAgent):
+    def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
+        choices = require_actions(action_space, Discrete, "dqn")
+        super().__init__(observation_space, config)
+        inputs = ObservationCodec(observation_space).size
+        self.network = q_network(inputs, config.hidden_size, choices)
+        self.target = deepcopy(self.network)
+        self.optimizer = Adam(self.network.parameters())
+        self.buffer = blank_columns(observation_space, action_space, config.buffer_size)
+        self.stored, self.epsilon = 0, 1.0
+
+    def q_values(self, network: nn.Module, observations: Tensor) -> Tensor:
+        """[B, K], by `self.network` or `self.target`."""
+        return network(self.normalizer(observations).float())
+
+    def policy(self, observations: Tensor) -> Distribution:
+        q_values = self.q_values(self.network, observations)
+        return Exploring(epsilon_greedy(q_values, self.epsilon), q_values)
+
+    def state_values(self, observations: Tensor) -> Tensor:
+        return self.q_values(self.network, observations).amax(dim=-1)
+# %% plain_update
+def plain_update(agent: PlainAgent, batch: dict[str, Tensor], config: Config) -> dict[str, float]:
+    progress = agent.step / config.total_steps
+    rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
+    # solution
+    with torch.no_grad():
+        next_q = agent.q_values(agent.target, batch["next_observations"])
+        targets = q_learning_targets(batch["rewards"], next_q, batch["terminated"], config.gamma)
+
+    every_q = agent.q_values(agent.network, batch["observations"])  # [B, K]
+    taken_q = every_q[torch.arange(len(every_q)), batch["actions"]]  # [B]
+    loss = 0.5 * (taken_q - targets).square().mean()
+    agent.optimizer.minimize(loss, rate)
+
+    polyak_step(agent.target, agent.network, config.tau)
+    return {"q_value": taken_q.mean().item(), "loss": loss.item()}
+    # end solution
+# %% plain_train
+def epsilon_at(step: int, config: Config) -> float:
+    return decayed(1.0, config.final_epsilon, step / config.total_steps / config.exploration_fraction)
+
+
+def updates_due(before: int, now: int, config: OffPolicyConfig) -> int:
+    """For the steps from `before` to `now`. None if they began in the warm-up."""
+    due = int(now * config.updates_per_step) - int(before * config.updates_per_step)
+    return due if before >= config.warmup_steps else 0
+
+
+def plain_train(agent: PlainAgent, envs: Envs, config: Config) -> Iterator[Progress]:
+    while True:
+        before, agent.epsilon = agent.step, epsilon_at(agent.step, config)
+        rollout = collect(agent, envs, config.rollout_steps, at_random=before < config.warmup_steps)
+        agent.normalizer.update(rollout.observations)
+
+        rows = {name: getattr(rollout, name).flatten(0, 1) for name in agent.buffer}  # [T * N, ...]
+        rows = {name: column[-config.buffer_size :] for name, column in rows.items()}  # if too many
+        store(agent.buffer, agent.stored, rows)
+        agent.stored += len(rows["rewards"])
+
+        reports = [
+            plain_update(agent, draw(agent.buffer, agent.stored, config.batch_size), config)
+            for _ in range(updates_due(before, agent.step, config))
+        ]
+        yield Progress(agent.step, mean_metrics([*reports, {"epsilon": agent.epsilon}]))
+# %% double_values
+def double_values(online_q: Tensor, target_q: Tensor) -> Tensor:
+    """The value of each next state: [B] from the two networks' values there, each [B, K]."""
+    # solution
+    return target_q[torch.arange(len(target_q)), online_q.argmax(dim=-1)]
+    # end solution
+# %% n_step_return
+def n_step_return(rewards: Tensor, ended: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
+    """From [n, B] each: the discounted sums [B], and how many rewards are in each, as integers."""
+    # solution
+    total, steps = torch.zeros_like(rewards[0]), torch.zeros_like(ended[0], dtype=torch.long)
+    going = torch.ones_like(ended[0])
+    for k in range(len(rewards)):
+        total = total + gamma**k * rewards[k] * going
+        steps = steps + going
+        going = going & ~ended[k]
+    return total, steps
+    # end solution
+# %% dueling_q
+def dueling_q(values: Tensor, advantages: Tensor) -> Tensor:
+    """Q [..., K], from the states' values [..., 1] and the advantages [..., K]."""
+    # solution
+    return values + advantages - advantages.mean(dim=-1, keepdim=True)
+    # end solution
+# %% project
+def project(probabilities: Tensor, returns: Tensor, support: Tensor) -> Tensor:
+    """Chances [B, Z] of `returns` [B, Z], as chances [B, Z] of the evenly spaced `support` [Z]."""
+    # solution
+    spacing = support[1] - support[0]
+    returns = returns.clamp(support[0], support[-1])
+    distances = (returns[:, :, None] - support).abs()  # [B, from, to]
+    shares = (1 - distances / spacing).clamp(min=0)
+    return (probabilities[:, :, None] * shares).sum(dim=1)
+    # end solution
+# %% agent
+class Agent(BaseAgent):
+    def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
+        choices = require_actions(action_space, Discrete, "dqn")
+        super().__init__(observation_space, config)
+        self._dueling, self._shape = config.dueling, (config.atoms, choices + config.dueling)
+        outputs = self._shape[0] * self._shape[1]
+        self.network = Critics(observation_space, config, count=1, outputs=outputs)
+        self.target = deepcopy(self.network)
+        self.optimizer = Adam(self.network.parameters())
+        self.replay = SequenceReplay(
+            observation_space, action_space, config.buffer_size, config.priority_exponent
+        )
+        self.support = torch.linspace(-config.value_limit, config.value_limit, config.atoms)
+        self.updates, self.epsilon, self.reward_factor = 0, 1.0, 1.0
+
+    def outputs(self, network: nn.Module, observations: Tensor) -> Tensor:
+        """[B, Z, K]: C51's logits, or with one atom the values themselves."""
+        found = network(self.normalizer(observations)).view(-1, *self._shape)
+        return dueling_q(found[..., :1], found[..., 1:]) if self._dueling else found
+
+    def means(self, outputs: Tensor) -> Tensor:
+        """Q [B, K]."""
+        return outputs[:, 0] if len(self.support) == 1 else self.support @ outputs.softmax(dim=1)
+
+    def policy(self, observations: Tensor) -> Distribution:
+        q_values = self.means(self.outputs(self.network, observations))
+        return Exploring(epsilon_greedy(q_values, self.epsilon), q_values)
+
+    def state_values(self, observations: Tensor) -> Tensor:
+        return self.means(self.outputs(self.network, observations)).amax(-1) / self.reward_factor
+# %% targets
+@torch.no_grad()
+def make_targets(agent: Agent, batch: Batch, config: Config) -> Tensor:
+    """[B], or with C51 the chances [B, Z]."""
+    rewards, ended = agent.replay.following(batch, config.n_steps)  # [n, B]
+    sums, steps = n_step_return(agent.reward_factor * rewards, ended, config.gamma)
+    reached, terminated = agent.replay.reached(batch, steps)
+    discounts = config.gamma**steps * ~terminated
+
+    slow = agent.outputs(agent.target, reached)
+    chooser = agent.means(agent.outputs(agent.network, reached) if config.double else slow)
+    if config.atoms == 1:
+        return sums + discounts * double_values(chooser, agent.means(slow))
+    chances = slow[torch.arange(len(slow)), :, chooser.argmax(dim=-1)].softmax(dim=-1)
+    return project(chances, sums[:, None] + discounts[:, None] * agent.support, agent.support)
+# %% update
+def update(agent: Agent, batch: Batch, config: Config) -> dict[str, float]:
+    progress = agent.step / config.total_steps
+    rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
+    targets = make_targets(agent, batch, config)
+    outputs = agent.outputs(agent.network, batch.observations)  # [B, Z, K]
+    taken = outputs.take_along_dim(batch.actions[:, None, None], dim=-1)  # [B, Z, 1]
+    q_values = agent.means(taken)[:, 0]
+    if config.atoms > 1:
+        losses = errors = -(targets * taken[..., 0].log_softmax(dim=-1)).sum(dim=-1)
+    else:
+        errors = q_values - targets
+        losses = huber_loss(q_values, targets, reduction="none") if config.huber else 0.5 * errors.square()
+    loss = (batch.weights * losses).mean()
+    agent.optimizer.minimize(loss, rate)
+
+    agent.updates += 1
+    if agent.updates % config.target_every == 0:
+        polyak(agent.target, agent.network, config.tau)
+    if batch.rows is not None:
+        agent.replay.set_priorities(batch.rows, errors.detach().abs())
+    return {"q_value": q_values.mean().item() / agent.reward_factor, "loss": loss.item()}
+# %% train
+def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
+    while True:
+        before, agent.epsilon = agent.step, epsilon_at(agent.step, config)
+        rollout = collect(agent, envs, config.rollout_steps, at_random=before < config.warmup_steps)
+        agent.normalizer.update(rollout.observations)
+        if config.clip_rewards:
+            rollout = replace(rollout, rewards=rollout.rewards.clamp(-1, 1))
+        agent.replay.add(rollout)
+        agent.reward_factor = config.reward_scale or 0.1 / agent.replay.typical_reward
+
+        progress = min(agent.step / config.total_steps, 1.0)
+        correction = config.importance_exponent + progress * (1 - config.importance_exponent)
+        reports = [
+            update(agent, agent.replay.sample(config.batch_size, correction), config)
+            for _ in range(updates_due(before, agent.step, config))
+        ]
+        yield Progress(agent.step, mean_metrics([*reports, {"epsilon": agent.epsilon}]))
