@@ -51,7 +51,7 @@ _CORRECTIONS: dict[str, dict[str, Any]] = {
 }
 _RAINBOW: dict[str, dict[str, Any]] = {
     "double": {"double": True},
-    "5 steps": {"n_steps": 5},
+    "6 steps": {"n_steps": 6},
     "duelling": {"dueling": True},
     "prioritised": {"priority_exponent": 0.6},
     "C51": {"atoms": 51},

@@ -1,4 +1,5 @@
-# %% imports
+"""Generated from notebooks/foundations/3_dqn.ipynb by tools/sync.py. Edit the notebook."""
+
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -21,10 +22,10 @@ from rlcourse.lessons.q_learning import epsilon_greedy, q_learning_targets
 from rlcourse.networks import Critics
 from rlcourse.optim import Adam, decayed, polyak
 from rlcourse.replay import SequenceReplay, blank_columns, check_batch_size
-# %% q_network
+
+
 def q_network(inputs: int, hidden: int, choices: int) -> nn.Module:
     """A network from observations [B, inputs] to the value of every action [B, choices]."""
-    # solution
     return nn.Sequential(
         nn.Linear(inputs, hidden),
         nn.ReLU(),
@@ -32,33 +33,30 @@ def q_network(inputs: int, hidden: int, choices: int) -> nn.Module:
         nn.ReLU(),
         nn.Linear(hidden, choices),
     )
-    # end solution
-# %% store
+
+
 def store(buffer: dict[str, Tensor], stored: int, new: dict[str, Tensor]) -> None:
     """Write the rows of `new` into `buffer`, which has been given `stored` rows before."""
     capacity, count = len(buffer["rewards"]), len(new["rewards"])
-    # solution
     places = (stored + torch.arange(count)) % capacity
     for name, column in buffer.items():
         column[places] = new[name]
-    # end solution
-# %% draw
+
+
 def draw(buffer: dict[str, Tensor], stored: int, size: int) -> dict[str, Tensor]:
     """`size` random transitions, from a buffer that has been given `stored` rows in all."""
     capacity = len(buffer["rewards"])
-    # solution
     places = torch.randint(min(stored, capacity), (size,))
     return {name: column[places] for name, column in buffer.items()}
-    # end solution
-# %% polyak_step
+
+
 def polyak_step(target: nn.Module, network: nn.Module, tau: float) -> None:
     """Move each weight of `target` the fraction `tau` of the way to `network`'s, in place."""
-    # solution
     with torch.no_grad():
         for slow, fast in zip(target.parameters(), network.parameters(), strict=True):
             slow += tau * (fast - slow)
-    # end solution
-# %% base_config
+
+
 @dataclass(frozen=True, kw_only=True)
 class OffPolicyConfig(BaseConfig):
     total_steps: int = 100_000
@@ -83,11 +81,34 @@ class OffPolicyConfig(BaseConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_batch_size(self.batch_size, self.buffer_size)
-# %% presets
+
+
+QUICK = {"num_envs": 32, "final_epsilon": 0.02, "learning_rate_floor": 0.01}
+PIXELS = {"hidden_layers": 1, "reward_scale": 1.0, "final_epsilon": 0.02, "batch_size": 64}
 PRESETS: dict[str, dict] = {
-    "CartPole-v1": {"total_steps": 100_000},
+    "CartPole-v1": QUICK
+    | {"total_steps": 120_000, "updates_per_step": 0.03, "n_steps": 6, "tau": 0.1}
+    | {"buffer_size": 120_000},
+    "Acrobot-v1": QUICK
+    | {"total_steps": 180_000, "updates_per_step": 0.018, "learning_rate": 6e-3, "n_steps": 8}
+    | {"tau": 0.03, "exploration_fraction": 0.08, "final_epsilon": 0.1},
+    "MountainCar-v0": QUICK
+    | {"total_steps": 800_000, "updates_per_step": 0.025, "learning_rate": 4e-3, "n_steps": 5}
+    | {"tau": 0.01, "exploration_fraction": 0.05, "buffer_size": 200_000},
+    "LunarLander-v3": {"total_steps": 700_000, "updates_per_step": 0.05, "learning_rate": 1e-3}
+    | {"hidden_size": 128, "dueling": True, "gamma": 0.995, "n_steps": 4, "reward_scale": 0.1}
+    | {"tau": 0.03, "exploration_fraction": 0.1, "final_epsilon": 0.02, "buffer_size": 200_000},
+    "MinAtar/Breakout-v1": PIXELS
+    | {"total_steps": 1_000_000, "num_envs": 32, "updates_per_step": 0.025, "hidden_size": 128}
+    | {"learning_rate": 1e-3, "tau": 0.02, "exploration_fraction": 0.15, "warmup_steps": 5000},
+    "Atari/Pong-v5": PIXELS
+    | {"total_steps": 5_000_000, "num_envs": 8, "updates_per_step": 0.125, "hidden_size": 512}
+    | {"learning_rate": 1e-4, "learning_rate_floor": 1.0, "tau": 1.0, "target_every": 250}
+    | {"exploration_fraction": 0.1, "warmup_steps": 20_000, "buffer_size": 50_000}
+    | {"huber": True, "clip_rewards": True},
 }
-# %% config
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config(OffPolicyConfig):
     lesson: ClassVar = "dqn"
@@ -110,18 +131,23 @@ class Config(OffPolicyConfig):
         0.4, "Its correction at the start; it rises to 1", 0, 1, needs="priority_exponent"
     )
     clip_rewards: bool = setting(False, "Learn from rewards cut to -1 to 1", fixed=True)
-# %% plain_config
+
+
 class PlainConfig(Config):
     """Your version has none of the options, and learns in the environment's own units."""
 
-    presets: ClassVar = {"CartPole-v1": {"total_steps": 100_000}}
+    presets: ClassVar = {
+        "CartPole-v1": {"updates_per_step": 0.05, "learning_rate": 0.01, "tau": 0.03}
+        | {"learning_rate_floor": 0.01, "final_epsilon": 0.01}
+    }
     double, n_steps, reward_scale = False, 1, 1.0
     unread: ClassVar = (
         *("double", "n_steps", "dueling", "atoms", "value_limit", "huber", "target_every"),
         *("priority_exponent", "importance_exponent", "reward_scale", "clip_rewards"),
         *("hidden_layers", "activation"),
     )
-# %% plain_agent
+
+
 class PlainAgent(BaseAgent):
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
         choices = require_actions(action_space, Discrete, "dqn")
@@ -143,11 +169,11 @@ class PlainAgent(BaseAgent):
 
     def state_values(self, observations: Tensor) -> Tensor:
         return self.q_values(self.network, observations).amax(dim=-1)
-# %% plain_update
+
+
 def plain_update(agent: PlainAgent, batch: dict[str, Tensor], config: Config) -> dict[str, float]:
     progress = agent.step / config.total_steps
     rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
-    # solution
     with torch.no_grad():
         next_q = agent.q_values(agent.target, batch["next_observations"])
         targets = q_learning_targets(batch["rewards"], next_q, batch["terminated"], config.gamma)
@@ -159,10 +185,12 @@ def plain_update(agent: PlainAgent, batch: dict[str, Tensor], config: Config) ->
 
     polyak_step(agent.target, agent.network, config.tau)
     return {"q_value": taken_q.mean().item(), "loss": loss.item()}
-    # end solution
-# %% plain_train
+
+
 def epsilon_at(step: int, config: Config) -> float:
-    return decayed(1.0, config.final_epsilon, step / config.total_steps / config.exploration_fraction)
+    return decayed(
+        1.0, config.final_epsilon, step / config.total_steps / config.exploration_fraction
+    )
 
 
 def updates_due(before: int, now: int, config: OffPolicyConfig) -> int:
@@ -187,16 +215,15 @@ def plain_train(agent: PlainAgent, envs: Envs, config: Config) -> Iterator[Progr
             for _ in range(updates_due(before, agent.step, config))
         ]
         yield Progress(agent.step, mean_metrics([*reports, {"epsilon": agent.epsilon}]))
-# %% double_values
+
+
 def double_values(online_q: Tensor, target_q: Tensor) -> Tensor:
     """The value of each next state: [B] from the two networks' values there, each [B, K]."""
-    # solution
     return target_q[torch.arange(len(target_q)), online_q.argmax(dim=-1)]
-    # end solution
-# %% n_step_return
+
+
 def n_step_return(rewards: Tensor, ended: Tensor, gamma: float) -> tuple[Tensor, Tensor]:
     """From [n, B] each: the discounted sums [B], and how many rewards are in each, as integers."""
-    # solution
     total, steps = torch.zeros_like(rewards[0]), torch.zeros_like(ended[0], dtype=torch.long)
     going = torch.ones_like(ended[0])
     for k in range(len(rewards)):
@@ -204,24 +231,22 @@ def n_step_return(rewards: Tensor, ended: Tensor, gamma: float) -> tuple[Tensor,
         steps = steps + going
         going = going & ~ended[k]
     return total, steps
-    # end solution
-# %% dueling_q
+
+
 def dueling_q(values: Tensor, advantages: Tensor) -> Tensor:
     """Q [..., K], from the states' values [..., 1] and the advantages [..., K]."""
-    # solution
     return values + advantages - advantages.mean(dim=-1, keepdim=True)
-    # end solution
-# %% project
+
+
 def project(probabilities: Tensor, returns: Tensor, support: Tensor) -> Tensor:
     """Chances [B, Z] of `returns` [B, Z], as chances [B, Z] of the evenly spaced `support` [Z]."""
-    # solution
     spacing = support[1] - support[0]
     returns = returns.clamp(support[0], support[-1])
     distances = (returns[:, :, None] - support).abs()  # [B, from, to]
     shares = (1 - distances / spacing).clamp(min=0)
     return (probabilities[:, :, None] * shares).sum(dim=1)
-    # end solution
-# %% agent
+
+
 class Agent(BaseAgent):
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
         choices = require_actions(action_space, Discrete, "dqn")
@@ -252,7 +277,8 @@ class Agent(BaseAgent):
 
     def state_values(self, observations: Tensor) -> Tensor:
         return self.means(self.outputs(self.network, observations)).amax(-1) / self.reward_factor
-# %% targets
+
+
 @torch.no_grad()
 def make_targets(agent: Agent, batch: Batch, config: Config) -> Tensor:
     """[B], or with C51 the chances [B, Z]."""
@@ -267,7 +293,8 @@ def make_targets(agent: Agent, batch: Batch, config: Config) -> Tensor:
         return sums + discounts * double_values(chooser, agent.means(slow))
     chances = slow[torch.arange(len(slow)), :, chooser.argmax(dim=-1)].softmax(dim=-1)
     return project(chances, sums[:, None] + discounts[:, None] * agent.support, agent.support)
-# %% update
+
+
 def update(agent: Agent, batch: Batch, config: Config) -> dict[str, float]:
     progress = agent.step / config.total_steps
     rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
@@ -279,7 +306,11 @@ def update(agent: Agent, batch: Batch, config: Config) -> dict[str, float]:
         losses = errors = -(targets * taken[..., 0].log_softmax(dim=-1)).sum(dim=-1)
     else:
         errors = q_values - targets
-        losses = huber_loss(q_values, targets, reduction="none") if config.huber else 0.5 * errors.square()
+        losses = (
+            huber_loss(q_values, targets, reduction="none")
+            if config.huber
+            else 0.5 * errors.square()
+        )
     loss = (batch.weights * losses).mean()
     agent.optimizer.minimize(loss, rate)
 
@@ -289,7 +320,8 @@ def update(agent: Agent, batch: Batch, config: Config) -> dict[str, float]:
     if batch.rows is not None:
         agent.replay.set_priorities(batch.rows, errors.detach().abs())
     return {"q_value": q_values.mean().item() / agent.reward_factor, "loss": loss.item()}
-# %% train
+
+
 def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
     while True:
         before, agent.epsilon = agent.step, epsilon_at(agent.step, config)

@@ -1,4 +1,5 @@
-# %% imports
+"""Generated from notebooks/electives/td3.ipynb by tools/sync.py. Edit the notebook."""
+
 from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import dataclass
@@ -20,30 +21,33 @@ from rlcourse.lessons.dqn import OffPolicyConfig, updates_due
 from rlcourse.networks import Critics, Trunk
 from rlcourse.optim import Adam, decayed, polyak
 from rlcourse.replay import TransitionReplay
-# %% chain
+
+
 def chain_rule(action_slopes: Tensor, weight_slopes: Tensor) -> Tensor:
     """The gradient [P] of the mean Q, from dQ/da [B, A] and da/dtheta [B, A, P]."""
-    # solution
     return (action_slopes[:, :, None] * weight_slopes).sum(dim=1).mean(dim=0)
-    # end solution
-# %% actor_loss
+
+
 def actor_loss(actor: nn.Module, critics: nn.Module, inputs: Tensor) -> Tensor:
     """One number, from normalised observations [B, D]."""
-    # solution
     return -critics(inputs, actor(inputs))[0].mean()
-    # end solution
-# %% smoothed
+
+
 def smoothed(actions: Tensor, noise: Tensor, std: float, limit: float) -> Tensor:
     """Actions [B, A] with a little noise added. `noise` [B, A] is drawn from N(0, 1)."""
-    # solution
     return (actions + (std * noise).clamp(-limit, limit)).clamp(-1, 1)
-    # end solution
-# %% config
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config(OffPolicyConfig):
     lesson: ClassVar = "td3"
     presets: ClassVar = {
-        "Pendulum-v1": {"total_steps": 16_000},
+        "Pendulum-v1": {"total_steps": 16_000, "gamma": 0.98, "learning_rate": 4e-3}
+        | {"tau": 0.1, "reward_scale": 0.1},
+        "LunarLanderContinuous-v3": {"total_steps": 400_000, "num_envs": 16, "rollout_steps": 4}
+        | {"updates_per_step": 0.1, "hidden_size": 128, "learning_rate": 1e-3, "tau": 0.02}
+        | {"learning_rate_floor": 0.1, "reward_scale": 0.1, "warmup_steps": 10_000}
+        | {"exploration_noise": 0.3, "target_noise": 0.1, "buffer_size": 60_000},
     }
 
     num_envs: int = 8
@@ -56,7 +60,8 @@ class Config(OffPolicyConfig):
     noise_limit: float = setting(
         0.5, "Where that noise is cut off", 0, 10, slider=(0, 1), needs="target_noise"
     )
-# %% agent
+
+
 class Agent(BaseAgent):
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
         size = require_actions(action_space, Box, "td3")
@@ -78,23 +83,22 @@ class Agent(BaseAgent):
     def state_values(self, observations: Tensor) -> Tensor:
         inputs = self.normalizer(observations)
         return self.critics(inputs, self.actor(inputs))[0] / self.reward_factor
-# %% targets
+
+
 @torch.no_grad()
 def make_targets(agent: Agent, batch: Batch, config: Config) -> Tensor:
     """y for each row: [B]."""
-    # solution
     inputs = agent.normalizer(batch.next_observations)
     actions = agent.target_actor(inputs)
     actions = smoothed(actions, torch.randn_like(actions), config.target_noise, config.noise_limit)
     next_values = agent.target_critics(inputs, actions).amin(dim=0)
     return agent.reward_factor * batch.rewards + config.gamma * next_values * ~batch.terminated
-    # end solution
-# %% update
+
+
 def update(agent: Agent, batch: Batch, config: Config) -> dict[str, float]:
     progress = agent.step / config.total_steps
     rate = decayed(config.learning_rate, config.learning_rate_floor, progress)
     agent.updates += 1  # this is update number 1, 2, 3, ...
-    # solution
     inputs = agent.normalizer(batch.observations)
     q_values = agent.critics(inputs, batch.actions)  # [C, B]
     errors = q_values - make_targets(agent, batch, config)
@@ -106,8 +110,8 @@ def update(agent: Agent, batch: Batch, config: Config) -> dict[str, float]:
         polyak(agent.target_actor, agent.actor, config.tau)
         polyak(agent.target_critics, agent.critics, config.tau)
     return {"q_value": q_values.mean().item(), "critic_loss": loss.item()}
-    # end solution
-# %% train
+
+
 def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
     agent.noise = config.exploration_noise
     while True:
