@@ -17,7 +17,8 @@ from rlcourse.probes.answers import PROBES
 from tests.tasks import IMITATORS
 
 VALUES = {name for name, probe in PROBES.items() if probe.reads == "value"}
-SKIPPED = dict.fromkeys(["reinforce", *IMITATORS], VALUES) | {"discrete_sac": {"action bounds"}}
+SKIPPED = dict.fromkeys(["reinforce", *IMITATORS], VALUES)
+SKIPPED |= {name: {"action bounds"} for name in ("q_learning", "dqn", "discrete_sac")}
 
 
 @pytest.mark.parametrize("lesson", LESSONS)

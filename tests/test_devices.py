@@ -70,6 +70,8 @@ ON_GPU = [lesson for lesson in LESSONS if not find_lesson(lesson).Config.cpu_onl
 CASES = [(lesson, task_for(lesson), {}) for lesson in ON_GPU]
 CASES += [(x, steering, {}) for x in ON_GPU if spaces.Box in SPECS[x].actions]
 CASES += [
+    ("dqn", choosing, {"dueling": True, "huber": True, "priority_exponent": 0.6}),
+    ("dqn", choosing, {"atoms": 11, "clip_rewards": True, "double": False}),
     ("a2c", choosing, {"target_critic": True, "huber": True, "shared_network": True}),
     ("ppo", lambda: Camera(spaces.MultiDiscrete([2, 3])), {"value_clip": 0.1}),
     ("sil", choosing, {"base": "ppo"}),

@@ -17,6 +17,14 @@ from rlcourse.runs.catalog import find_lesson
 from tests.tasks import SMALL, Counter, small, task_for, weights
 
 BASE = {
+    "q_learning": {"initial_value": 1.0},
+    "dqn": {
+        "priority_exponent": 0.6,
+        "learning_rate": 0.05,
+        "reward_scale": 2.0,
+        "final_epsilon": 0.5,
+    },
+    "td3": {"learning_rate": 0.02, "noise_limit": 0.2},
     "a2c": {"rollout_steps": 8, "normalize_rewards": False, "target_critic": True},
     "ppo": {"rollout_steps": 16, "minibatch_size": 16, "clip": 0.01},
     "sil": {"rollout_steps": 8},
@@ -27,8 +35,10 @@ BASE = {
     "dsac": {"demo_episodes": 2},
     "impala": {"lag": 2, "learning_rate": 0.02},
 }
-# These show in other ways, which the tests of imitation, IMPALA, workers and Ray look at.
+# These show in other ways, which the tests of values, imitation, IMPALA, workers and Ray look at.
 ELSEWHERE = {
+    "q_learning": {"hidden_size", "hidden_layers", "activation", "normalize_observations"},
+    "dqn": {"value_limit", "clip_rewards"},
     "bc": {"num_envs", "watch_steps"},
     "sqil": {"absorbing"},
     "a3c": {"backend", "queue_size", "base"},

@@ -11,7 +11,7 @@ import rlcourse
 from rlcourse import UsageError
 from rlcourse.course import LESSONS, SPECS
 from rlcourse.display import replay
-from tests.tasks import IMITATORS, Counter
+from tests.tasks import IMITATORS, TABLES, Counter
 from tools.untuned.scores import score
 
 
@@ -64,7 +64,7 @@ class Untidy(gymnasium.Env):
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1000, -1), (0.01, 2)])
-@pytest.mark.parametrize("lesson", LESSONS)
+@pytest.mark.parametrize("lesson", [name for name in LESSONS if name not in TABLES])
 def test_every_lesson_learns_an_untidy_task(lesson, scale, offset):
     """Ignoring the signal is right half of the time."""
     takes = SPECS[lesson].actions

@@ -12,7 +12,7 @@ from rlcourse.checks import CheckFailed
 from rlcourse.config import BaseConfig
 from rlcourse.course import LESSONS, SPECS, Checker
 from rlcourse.display import dashboard
-from rlcourse.lessons import a2c, a3c, ppo, reinforce, sac
+from rlcourse.lessons import a2c, a3c, dqn, ppo, reinforce, sac
 from rlcourse.workers import WorkerConfig
 from tests.tasks import small, weights
 from tests.test_diagnoses import cell
@@ -41,13 +41,33 @@ def soon(name):
 
 @pytest.mark.parametrize(
     ("name", "task"),
-    [(x, task) for x in PLAIN[1:] for task in SPECS[x].targets if "MinAtar" not in task],
+    [(x, task) for x in PLAIN[2:] for task in SPECS[x].targets if "MinAtar" not in task],
 )
 def test_the_plain_version_takes_the_same_steps(name, task):
     runs = [rlcourse.start(lesson, task, **soon(name)) for lesson in (plain(name), name)]
     before = weights(runs[0].agent).clone()
     mine, full = (after_updates(run) - before for run in runs)
     assert full.norm() > 0.01 and (mine - full).norm() < 0.01 * full.norm()
+
+
+def test_plain_dqn_takes_the_same_steps_from_the_same_weights():
+    settings = {"double": False, "n_steps": 1, "reward_scale": 1.0}
+    full = rlcourse.start("dqn", **settings)
+    next(iter(full))
+    mine = dqn.PlainAgent(full.envs.observation_space, full.envs.action_space, full.config)
+    mine.step, mine.normalizer = full.step, full.agent.normalizer
+    seen = full.envs.observations
+    for own, theirs in [(mine.network, full.agent.network), (mine.target, full.agent.target)]:
+        for a, b in zip(own.parameters(), theirs.parameters(), strict=True):
+            b.data = 0.2 * torch.randn_like(b)
+            a.data = (b[0].T if a.ndim == 2 else b.flatten()).detach().clone()
+    before = mine.policy(seen).q_values.detach()
+    for _ in range(3):
+        batch = full.agent.replay.sample(32)
+        found = dqn.plain_update(mine, vars(batch), full.config)
+        assert found == pytest.approx(dqn.update(full.agent, batch, full.config), rel=1e-3)
+    moves = [agent.policy(seen).q_values - before for agent in (mine, full.agent)]
+    assert moves[1].norm() > 0.01 and (moves[0] - moves[1]).norm() < 0.01 * moves[1].norm()
 
 
 def test_plain_reinforce_takes_the_same_steps_from_the_same_weights():

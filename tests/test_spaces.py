@@ -186,6 +186,10 @@ def test_every_lesson_learns_every_kind_of_space_or_names_one_that_can(lesson, t
         with pytest.raises(UsageError, match=rf"Use {suited}\."):
             rlcourse.start(lesson, make)
         return
+    if not isinstance(GUESSES[task][0], SPECS[lesson].observations):
+        with pytest.raises(UsageError, match=r"Use dqn\."):
+            rlcourse.start(lesson, make)
+        return
     settings = {"total_steps": 4000} | SPECS[lesson].easy
     if lesson in IMITATORS:
         teacher = make()

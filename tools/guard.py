@@ -2,12 +2,14 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import torch
 
 import rlcourse
 from rlcourse.course import SPECS
 from rlcourse.envs import Envs
+from rlcourse.runs.catalog import find_lesson
 from rlcourse.runs.storage import FORMAT
 from tools.pages import ROOT
 
@@ -17,7 +19,11 @@ SMALL = {"total_steps": 600, "num_envs": 4, "hidden_size": 8}
 def guard(lesson: str) -> Path:
     folder = ROOT / "tests" / "saved_runs" / f"format{FORMAT}" / lesson
     if not folder.exists():
-        run = rlcourse.train(lesson, out=folder, progress=False, **{**SMALL, **SPECS[lesson].quick})
+        idle = find_lesson(lesson).Config().idle_settings()
+        settings: dict[str, Any] = {
+            k: v for k, v in {**SMALL, **SPECS[lesson].quick}.items() if k not in idle
+        }
+        run = rlcourse.train(lesson, out=folder, progress=False, **settings)
         observations = Envs(run.env, 4).observations
         with torch.no_grad():
             policy = run.agent.policy(observations)

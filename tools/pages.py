@@ -9,6 +9,7 @@ from rlcourse.course import LessonSpec
 from rlcourse.reference import reference_band
 
 ROOT = Path(__file__).resolve().parent.parent
+_PAGE = ROOT / "docs" / "benchmarks.md"
 
 
 def with_part(page: Path, name: str, markdown: str) -> str:
@@ -20,8 +21,13 @@ def with_part(page: Path, name: str, markdown: str) -> str:
 
 
 def publish(name: str, markdown: str) -> None:
-    page = ROOT / "docs" / "benchmarks.md"
-    page.write_text(with_part(page, name, markdown), encoding="utf-8")
+    _PAGE.write_text(with_part(_PAGE, name, markdown), encoding="utf-8")
+
+
+def published_rows(name: str) -> list[list[str]]:
+    """The cells of the table that stands in the docs now, for a tool that renews some rows."""
+    text = _PAGE.read_text(encoding="utf-8").split(f"<!-- {name} -->\n")[1].split("<!--")[0]
+    return [[cell.strip() for cell in line[1:-1].split("|")] for line in text.splitlines()[2:]]
 
 
 def markdown_table(header: list[str], rows: list[list[str]]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 import rlcourse
 from tools.benchmark import STUDY_SEEDS
-from tools.pages import ROOT, publish
+from tools.pages import ROOT, publish, published_rows
 
 
 def still_lake() -> gymnasium.Env[Any, Any]:
@@ -37,6 +37,9 @@ TABLES = {
         Entry("ppo", "Reacher-v5", "-3.75 (Gymnasium's threshold)"),
         Entry("a2c", "Acrobot-v1", "-83 (RL Zoo)", {"total_steps": 500_000}),
         Entry("sac", "LunarLanderContinuous-v3", "260 (RL Zoo, v2)"),
+        Entry("dqn", "MountainCar-v0", "-110 (Gymnasium's threshold)"),
+        Entry("dqn", "LunarLander-v3", "200 (Gymnasium's threshold)"),
+        Entry("td3", "LunarLanderContinuous-v3", "207 (RL Zoo, v2)"),
     ],
 }
 
@@ -60,9 +63,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.published", description=__doc__)
     parser.add_argument("table", choices=TABLES)
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time (default: 1)")
+    parser.add_argument("lessons", nargs="*", metavar="LESSON", help="renew only their rows")
     options = parser.parse_args()
     header = "| Lesson | Task | Steps | To reach | Greedy mean | By seed | In training |"
-    rows = [_row(entry, options.jobs) for entry in TABLES[options.table]]
+    entries, wanted = TABLES[options.table], options.lessons
+    chosen = [entry for entry in entries if entry.lesson in wanted or not wanted]
+    new = {entry[:2]: _row(entry, options.jobs) for entry in chosen}
+    old = {tuple(cells[:2]): f"| {' | '.join(cells)} |" for cells in published_rows(options.table)}
+    rows = [(old | new)[entry[:2]] for entry in entries if entry[:2] in old | new]
     publish(options.table, "\n".join([header, "|---|---|--:|---|--:|---|--:|", *rows]))
 
 

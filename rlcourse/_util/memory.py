@@ -25,7 +25,7 @@ def keep_freed_blocks() -> None:
 
 
 def require_memory(size: int, what: str, remedy: str) -> None:
-    """Refuse `size` bytes before they are asked for, since the system may grant them and kill us."""
+    """Refuse `size` bytes at once. The system might grant them, and end the process later."""
     if size > (memory := total_memory()):
         raise UsageError(
             f"{what} would need {size / 1e9:,.1f} GB, and there are {memory / 1e9:.1f} GB. {remedy}"

@@ -76,6 +76,10 @@ def legend(axes: Axes, where: Any = "best") -> None:
         text.set_parse_math(False)
 
 
+def legend_beside(axes: Axes) -> None:
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=FONT_SIZE)
+
+
 def step_axis(axes: Axes, ticks: int = 5) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=True))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))

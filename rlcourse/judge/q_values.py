@@ -1,4 +1,4 @@
-"""What is particular to an agent that acts on action values: its pointers, and a probe of the max."""
+"""For an agent that acts on action values: its pointers, and a probe of the maximum."""
 
 from functools import partial
 
@@ -36,7 +36,8 @@ def one_step(found: np.ndarray) -> str:
         return "This points to values that move away from their targets. Check the loss's sign."
     return (
         "This points to the target, which should be just the reward here. Are only filled rows of "
-        f"the buffer drawn, and the same rows from every column? {values.SLOW}"
+        "the buffer drawn, and the same rows from every column? Does the Polyak step move the "
+        f"target network, and leave the other alone? {values.SLOW}"
     )
 
 

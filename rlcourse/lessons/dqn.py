@@ -93,8 +93,8 @@ PRESETS: dict[str, dict] = {
     | {"total_steps": 180_000, "updates_per_step": 0.018, "learning_rate": 6e-3, "n_steps": 8}
     | {"tau": 0.03, "exploration_fraction": 0.08, "final_epsilon": 0.1},
     "MountainCar-v0": QUICK
-    | {"total_steps": 800_000, "updates_per_step": 0.025, "learning_rate": 4e-3, "n_steps": 5}
-    | {"tau": 0.01, "exploration_fraction": 0.05, "buffer_size": 200_000},
+    | {"total_steps": 800_000, "updates_per_step": 0.025, "learning_rate": 2e-3, "n_steps": 4}
+    | {"hidden_size": 128, "tau": 0.01, "exploration_fraction": 0.02, "buffer_size": 200_000},
     "LunarLander-v3": {"total_steps": 700_000, "updates_per_step": 0.05, "learning_rate": 1e-3}
     | {"hidden_size": 128, "dueling": True, "gamma": 0.995, "n_steps": 4, "reward_scale": 0.1}
     | {"tau": 0.03, "exploration_fraction": 0.1, "final_epsilon": 0.02, "buffer_size": 200_000},

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from rlcourse._util import devices
 from rlcourse._util.tables import as_table
 from rlcourse.agent import acting
-from rlcourse.config import BaseConfig
+from rlcourse.config import BaseConfig, TableConfig
 from rlcourse.demos import DemoConfig
 from rlcourse.errors import NonFiniteError, UsageError
 from rlcourse.probes import tasks
@@ -90,6 +90,7 @@ def _settings(one: Probe, config: type[BaseConfig], given: dict[str, Any]) -> di
     wanted: dict[str, Any] = _QUICK | {"backend": "inline", "device": "cpu"}
     wanted |= _FOR_BOUNDS if one.reads == "action" else {}
     wanted |= {"total_steps": 300} if config.counts == "gradient steps" else {}
+    wanted |= {"learning_rate": 0.2} if issubclass(config, TableConfig) else {}
     wanted = {name: value for name, value in wanted.items() if name in config.settings()}
     idle = config(**wanted | given).idle_settings()
     return {name: value for name, value in wanted.items() if name not in idle} | given
@@ -127,6 +128,8 @@ def _started(
     one: Probe, lesson: Lesson, actions: Space[Any], seed: int, settings: dict[str, Any]
 ) -> Run:
     task, imitates = partial(one.task, actions), issubclass(lesson.Config, DemoConfig)
+    if issubclass(lesson.Config, TableConfig):
+        task = partial(tasks.numbered, one.task, actions)
     demos = record(partial(_best, one, actions), task, episodes=50) if imitates else None
     return start(lesson, task, seed=seed, demos=demos, **settings)
 
@@ -161,6 +164,8 @@ def _reading(one: Probe, run: Run) -> np.ndarray | None:
         acting(run.agent),
     ):
         rows = torch.tensor(one.states, dtype=torch.float32).repeat_interleave(_DRAWS)[:, None]
+        if isinstance(run.envs.observation_space, spaces.Discrete):
+            rows = (rows == torch.arange(-1, 2)).float()
         drawn = run.agent.policy(rows).sample() > 0 if one.reads == "chance" else _values(run, rows)
     return None if drawn is None else drawn.float().view(-1, _DRAWS).mean(1).cpu().numpy()
 

@@ -39,6 +39,12 @@ class ProbeTask(gymnasium.Env[Any, Any]):
         raise NotImplementedError
 
 
+def numbered(task: type[ProbeTask], actions: gymnasium.Space[Any]) -> gymnasium.Env[Any, Any]:
+    """For a table: the same task, with its state as a Discrete observation."""
+    states: Any = spaces.Discrete(3, start=-1)
+    return gymnasium.wrappers.TransformObservation(task(actions), lambda o: int(o[0]), states)
+
+
 class ConstantValue(ProbeTask):
     def move(self, state: float, action: Any) -> tuple[float, float, str]:
         return state, 1.0, "terminated"

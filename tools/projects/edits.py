@@ -140,9 +140,44 @@ _SAC = {
         {"observations, fresh)": "observations, fresh.detach())"}, "aim", "no gradient"
     ),
 }
-BUGS = {"reinforce": _REINFORCE, "ppo": _PPO, "sac": _SAC}
+_TAKEN, _MAX = "[torch.arange(BATCH), actions.long()]", "target(reached).amax(dim=-1)"
+_DQN = {
+    "termination is not masked": Bug({"(1 - terminated) * ": ""}, "one step", "terminations"),
+    "values [B, 1] broadcast": Bug(
+        {"(taken - targets)": "(taken[:, None] - targets)"}, "one step", "ignores the state"
+    ),
+    "the optimiser holds the target": Bug(
+        {"Adam(network.": "Adam(target."}, "one step", "network that does not learn"
+    ),
+    "the Polyak step is backwards": Bug(
+        {"slow.lerp_(fast, TAU)": "fast.lerp_(slow, TAU)"}, "one step", "Polyak"
+    ),
+    "gamma is fixed at 0.99": Bug(_OWN_GAMMA, "discount", "the discount"),
+    "the target never moves": Bug({"slow.lerp_(fast, TAU)": "pass"}, "discount", "target network"),
+    "a time limit terminates": _SAC["a time limit terminates"],
+    "it bootstraps from the reset": _SAC["it bootstraps from the reset"],
+    "epsilon is 0": Bug({"random() < epsilon": "random() < 0"}, "choice", "lack of exploration"),
+    "epsilon is the greedy chance": Bug({"() < epsilon": "() > epsilon"}, "choice", "epsilon"),
+    "the largest Q is trained": Bug({_TAKEN: ".amax(-1)"}, "choice", "action that was taken"),
+    "act takes the smallest": Bug({".argmax())": ".argmin())"}, "choice", "argmin"),
+    "the target is a mean": Bug({_MAX: "target(reached).mean(-1)"}, "best next", "the maximum"),
+    "the target repeats the action": Bug(
+        {_MAX: f"target(reached){_TAKEN}"}, "best next", "the maximum"
+    ),
+}
+BUGS = {"dqn": _DQN, "reinforce": _REINFORCE, "ppo": _PPO, "sac": _SAC}
 
 STYLES: dict[str, dict[str, Edits]] = {
+    "dqn": {
+        "a hard update, a warm-up of 1,000, a rate of 0.001": {
+            "(fast, TAU)": "(fast, float(optimizer.state[fast]['step'] % 50 == 0))",
+            "= 128, 500, 4, 2e-3,": "= 64, 1000, 2, 1e-3,",
+        },
+        "double Q-learning and Huber's loss": {
+            _MAX: "target(reached)[torch.arange(BATCH), network(reached).argmax(-1)]",
+            "(taken - targets).square().mean()": "nn.functional.huber_loss(taken, targets)",
+        },
+    },
     "reinforce": {
         "an update after each episode": {"= 500, 0.01": "= 1, 0.003"},
         "batches of 2,000 steps": {"= 500, 0.01": "= 2000, 0.02"},

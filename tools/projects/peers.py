@@ -4,10 +4,21 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from stable_baselines3 import PPO, SAC
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from tools.race.peer import ZOO
+
+
+def dqn(make_env: Callable, total_steps: int, seed: int, gamma: float) -> tuple[Callable, ...]:
+    settings: Any = ZOO["dqn", "CartPole-v1"] | {"gamma": gamma, "seed": seed, "device": "cpu"}
+    del settings["budget"], settings["copies"]
+    model = DQN("MlpPolicy", make_env(), **settings).learn(total_steps)
+
+    def value(observation: Any) -> float:
+        return model.q_net(torch.tensor(observation)[None]).max().item()
+
+    return lambda observation: model.predict(observation, deterministic=True)[0], value
 
 
 def ppo(make_env: Callable, total_steps: int, seed: int, gamma: float) -> tuple[Callable, ...]:

@@ -9,6 +9,7 @@ import stable_baselines3
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
 from tools.race.referee import Policy, Referee
@@ -50,6 +51,30 @@ ZOO: dict[tuple[str, str], dict[str, Any]] = {
         "normalize": True,
     },
     ("sac", "Pendulum-v1"): {"budget": 20_000, "copies": 1, "learning_rate": 1e-3},
+    ("dqn", "CartPole-v1"): {
+        "budget": 50_000,
+        "copies": 1,
+        "learning_rate": 2.3e-3,
+        "batch_size": 64,
+        "buffer_size": 100_000,
+        "learning_starts": 1000,
+        "target_update_interval": 10,
+        "train_freq": 256,
+        "gradient_steps": 128,
+        "exploration_fraction": 0.16,
+        "exploration_final_eps": 0.04,
+        "policy_kwargs": {"net_arch": [256, 256]},
+    },
+    ("td3", "Pendulum-v1"): {
+        "budget": 20_000,
+        "copies": 1,
+        "gamma": 0.98,
+        "buffer_size": 200_000,
+        "learning_starts": 10_000,
+        "action_noise": NormalActionNoise(np.zeros(1), np.full(1, 0.1)),
+        "learning_rate": 1e-3,
+        "policy_kwargs": {"net_arch": [400, 300]},
+    },
 }
 
 
@@ -63,7 +88,8 @@ def model(lesson: str, task: str, seed: int, settings: dict[str, Any]) -> Any:
     spare: dict[str, Any] = (
         {"n_steps": 8, "batch_size": 8, "n_epochs": 1} if lesson == "ppo" else {}
     )
-    spare |= {"learning_starts": 8, "gradient_steps": 1} if lesson == "sac" else {}
+    if lesson in ("sac", "dqn", "td3"):
+        spare |= {"learning_starts": 8, "train_freq": 1, "gradient_steps": 1}
     make(0, **settings | spare).learn(16)
     return make(seed, **settings)  # the spare has left nothing to import or to set up
 

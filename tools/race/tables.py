@@ -21,6 +21,7 @@ from tools.race import sides
 
 RACES = [("a2c", "CartPole-v1"), ("ppo", "CartPole-v1"), ("ppo", "Pendulum-v1")]
 RACES += [("ppo", "Acrobot-v1"), ("sac", "Pendulum-v1")]
+RACES += [("dqn", "CartPole-v1"), ("td3", "Pendulum-v1")]
 SIDES = ("ours", "peer")
 
 _TANH = {"hidden_size": 64, "activation": "tanh", "normalize_observations": False}

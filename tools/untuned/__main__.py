@@ -1,7 +1,4 @@
-"""Train each lesson with its defaults on the suite's tasks, and print a table of the scores.
-
-A run of all lessons rewrites that table in the docs.
-"""
+"""Train each lesson with its defaults on the suite's tasks, and rewrite its row in the docs."""
 
 import argparse
 import statistics
@@ -10,7 +7,7 @@ from functools import partial
 from rlcourse.course import LESSONS
 from rlcourse.sweeps import over_seeds
 from tools.benchmark import SEEDS
-from tools.pages import markdown_table, publish
+from tools.pages import markdown_table, publish, published_rows
 from tools.untuned.scores import applies, score
 from tools.untuned.tasks import TASKS
 
@@ -31,13 +28,13 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.lessons) - set(LESSONS):
         parser.error(f"no lesson {', '.join(sorted(unknown))}: choose from {', '.join(LESSONS)}")
-    header, rows = ["Lesson", *TASKS], []
+    header, rows = ["Lesson", *TASKS], {cells[0]: cells for cells in published_rows("suite")}
     print(*header, sep=" | ")
     for lesson in options.lessons or LESSONS:
-        rows.append(row(lesson, SEEDS[: options.seeds]))
-        print(*rows[-1], sep=" | ", flush=True)
-    if not options.lessons:
-        publish("suite", markdown_table(header, rows))
+        if any(applies(lesson, task) for task in TASKS):
+            rows[lesson] = row(lesson, SEEDS[: options.seeds])
+            print(*rows[lesson], sep=" | ", flush=True)
+    publish("suite", markdown_table(header, [rows[name] for name in LESSONS if name in rows]))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from tools.untuned.tasks import TASKS
 
 def applies(lesson: str, task: str) -> bool:
     suited = TASKS[task].imitated or not issubclass(find_lesson(lesson).Config, DemoConfig)
+    suited &= SPECS[lesson].observations is spaces.Space  # no task here is small enough for a table
     return suited and bool({*TASKS[task].kinds} & {*SPECS[lesson].actions})
 
 

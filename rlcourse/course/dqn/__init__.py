@@ -83,7 +83,7 @@ EXERCISES = {
             {
                 "runs on": "The sum runs on past the end. Stop after the first flag in a column.",
                 "drops last": "The step that ends a column is left out. Its reward is real.",
-                "revives": "A column counts again two rows after its end. Once over, it stays over.",
+                "revives": "A column counts again after its end. Once over, it stays over.",
                 "first too": "The first reward is discounted too. Its weight is gamma ** 0.",
                 "no discount": "The rewards are not discounted.",
                 "always n": "The sums are right, but a column that ends early has fewer steps.",

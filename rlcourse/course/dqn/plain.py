@@ -143,7 +143,7 @@ EXERCISES = {
                 "shallow": "This has one hidden layer. The exercise asks for two.",
                 "linear": "Without nn.ReLU between them, three linear layers are one linear layer.",
                 "tanh": "This uses tanh. That can work, but the preset is for ReLU.",
-                "softmax": "These are probabilities. A value can be any number: end with nn.Linear.",
+                "softmax": "These are probabilities. A value can be any number: drop the softmax.",
                 "positive": "With a ReLU after the last layer, no value can be negative.",
                 "one": "This gives one number. Give a value for each of the `choices` actions.",
             },
@@ -161,7 +161,7 @@ EXERCISES = {
                 "rewards": "Only the rewards are stored. Go through all of the buffer's columns.",
                 "front": "It always writes at the front. Go on from row `stored`.",
                 "late": "It starts one row late. After `stored` rows, the next is row `stored`.",
-                "full": "Once it is full, it always starts at row 0. Take `stored` modulo capacity.",
+                "full": "Once it is full, it always starts at row 0. Use `stored % capacity`.",
                 "+": "The new rows are added to the old ones. They should replace them.",
             },
         ),
@@ -175,7 +175,7 @@ EXERCISES = {
         slips(
             _draw,
             {
-                "all": "It also draws rows that are still empty. Only `stored` are filled at first.",
+                "all": "It draws rows that are still empty. At first only `stored` are filled.",
                 "wrapped": "Once the buffer is full, all of its rows can be drawn. Use min, not %.",
                 "short": "The last filled row is never drawn. torch.randint leaves out its top.",
                 "apart": "Each column gets rows of its own, which tears the transitions apart.",
@@ -191,7 +191,7 @@ EXERCISES = {
         slips(
             _polyak,
             {
-                "nothing": "The target has not changed. `slow = ...` only renames: use += or copy_.",
+                "nothing": "The target has not changed. `slow = ...` only renames: use +=.",
                 "backwards": _BACKWARDS,
                 "1 - tau": "The target moves by 1 - tau. It should move by tau.",
                 "copy": "The target becomes a copy. It should move only the fraction tau.",
@@ -213,7 +213,7 @@ EXERCISES = {
                 "same state": "The targets look at the same state. Use the next observations.",
                 "no mask": "The next value counts after a termination. Use q_learning_targets.",
                 "max": "This trains each state's best action. Train the one that was taken.",
-                "broadcast": "Values [B, 1] minus targets [B] make [B, B]. Give both the shape [B].",
+                "broadcast": "Values [B, 1] minus targets [B] make [B, B]. Both should be [B].",
                 "no half": "The loss lacks its factor of 0.5.",
                 "sum": "The loss is a sum over the batch. Take the mean.",
                 "nothing": "The target network never moves. Call polyak_step.",

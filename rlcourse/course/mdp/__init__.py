@@ -101,7 +101,7 @@ EXERCISES = {
             ),
             "These are the episodes' returns. Take their mean.": _returns,
             "This adds the episodes up. Take their mean.": lambda r, g: _returns(r, g).sum(),
-            "This averages over the steps too. Sum over the steps, and average over the episodes.": (
+            "This averages over the steps too. Sum over those, and average over the episodes.": (
                 lambda r, g: _returns(r, g).mean() / len(r)
             ),
             "The axes are swapped. Each column is an episode, and time runs down the rows.": (

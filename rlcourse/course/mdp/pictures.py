@@ -78,6 +78,7 @@ def curves(
 ) -> style.Picture:
     """Each result is [seeds, len(x)], and is drawn as its mean with a 95% interval."""
     figure, (axes,) = style.panels(height=3.0)
+    figure.set_figwidth(7.4)
     for (name, found), colour in zip(results.items(), style.COLOURS, strict=False):
         mean, low, high = mean_interval(np.asarray(found))
         axes.plot(x, mean, color=colour, label=name)
@@ -87,5 +88,5 @@ def curves(
     axes.set_yscale("log" if log else "linear")
     style.label(axes, across, up, "means over the seeds, with 95% intervals")
     style.step_axis(axes)
-    style.legend(axes)
+    style.legend_beside(axes)
     return figure

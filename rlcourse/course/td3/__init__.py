@@ -82,7 +82,7 @@ SPEC = LessonSpec(
 def false_peak(
     actions: Tensor, truth: Tensor, critics: Tensor, believed: Tensor, start: int, end: int
 ) -> style.Picture:
-    """The actor has climbed the first of `critics` [C, M], from one place in `actions` to another."""
+    """The actor has climbed the first of `critics` [C, M], between two places in `actions`."""
     figure, (axes,) = style.panels(height=3.3)
     figure.set_figwidth(8.8)
     axes.plot(actions, truth, color="black", label="the true Q")
@@ -95,7 +95,7 @@ def false_peak(
     axes.axvline(float(actions[end]), color=style.BLUE, lw=0.8, ls=":")
     title = f"where the actor ends, the target is off by {believed[end] - truth[end]:+.2f}"
     style.label(axes, "action", "value", title)
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=style.FONT_SIZE)
+    style.legend_beside(axes)
     return figure
 
 
