@@ -225,7 +225,7 @@ class SequenceReplay(TransitionReplay):
         return self._at("rewards", rows), torch.as_tensor(self._columns["onward"][rows] <= 0)
 
     def reached(self, batch: Batch, steps: Tensor) -> tuple[Tensor, Tensor]:
-        """The observation that is `steps` [B] after each row's, and whether that step terminated."""
+        """The observation `steps` [B] after each row's, and whether that step terminated."""
         last = steps.cpu().numpy() - 1
         rows = self._chain(batch, last.max() + 1)[last, np.arange(len(last))]
         return self._at("next_observations", rows), self._at("terminated", rows)

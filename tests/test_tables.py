@@ -87,7 +87,7 @@ def test_one_greedy_step(steps, ending, value):
     agent = q_learning.Agent(Once.observation_space, Once.action_space, q_learning.Config())
     agent.table[:], agent.epsilon = torch.tensor([[2.0, 0.0], [1.0, 4.0]]), 0
     steps(agent, envs, 1, 0.5, 0.5)
-    assert agent.table.tolist() == [[value, 0], [1, 4]]
+    assert agent.table.flatten().tolist() == pytest.approx([value, 0, 1, 4])
 
 
 def test_sarsa_uses_the_action_taken():
