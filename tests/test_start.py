@@ -18,7 +18,7 @@ TOY = replace(SPECS["a2c"], title="A toy", notebook="electives/toy.ipynb", prere
 
 
 def test_a_path_holds_just_what_its_goal_needs():
-    assert start.path_to(SPECS, "ppo") == ["start", "reinforce", "a2c", "ppo"]
+    assert start.path_to(SPECS, "ppo") == ["start", "mdp", "reinforce", "a2c", "ppo"]
 
 
 @pytest.mark.parametrize("weeks", [1, 5, 12, 40])
