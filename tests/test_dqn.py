@@ -149,3 +149,18 @@ def test_td3s_noise_is_in_units_of_the_range():
     run = rlcourse.start("td3", exploration_noise=0.1)
     drawn = [run.act(np.zeros(3, np.float32), greedy=False)[0] for _ in range(400)]
     assert np.std(drawn) == pytest.approx(0.2, rel=0.25)  # the torque runs from -2 to 2
+
+
+@pytest.mark.parametrize(
+    ("task", "module"), [("MinAtar/Breakout-v1", "minatar"), ("Atari/Pong-v5", "ale_py")]
+)
+def test_the_pixel_presets_take_steps_and_keep_their_frames_small(task, module):
+    pytest.importorskip(module)
+    brief = {"num_envs": 2, "warmup_steps": 40, "total_steps": 100, "buffer_size": 100}
+    run = rlcourse.start("dqn", task, **brief)
+    run.agent.target.head.bias.data += 1  # so few steps may find no reward to learn from
+    before = weights(run.agent.network)
+    rlcourse.resume(run, progress=False)
+    assert not weights(run.agent.network).equal(before)
+    assert any(isinstance(part, torch.nn.Conv2d) for part in run.agent.network.modules())
+    assert run.agent.replay.sample(1).observations.element_size() == 1

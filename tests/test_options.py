@@ -76,7 +76,8 @@ def behaviour(run):
     rlcourse.resume(run, progress=False)
     torch.manual_seed(0)
     envs = Envs(run.env, 16)
-    return run.agent.policy(envs.observations).log_prob(envs.random_actions())
+    policy = run.agent.policy(envs.observations)
+    return getattr(policy, "q_values", policy.log_prob(envs.random_actions()))
 
 
 @cache

@@ -59,8 +59,8 @@ def test_plain_dqn_takes_the_same_steps_from_the_same_weights():
     seen = full.envs.observations
     for own, theirs in [(mine.network, full.agent.network), (mine.target, full.agent.target)]:
         for a, b in zip(own.parameters(), theirs.parameters(), strict=True):
-            b.data = 0.2 * torch.randn_like(b)
-            a.data = (b[0].T if a.ndim == 2 else b.flatten()).detach().clone()
+            b.data.normal_(0, 0.2)
+            a.data.copy_(b[0].T if a.ndim == 2 else b.flatten())
     before = mine.policy(seen).q_values.detach()
     for _ in range(3):
         batch = full.agent.replay.sample(32)

@@ -15,7 +15,7 @@ from rlcourse.course import LESSONS
 from rlcourse.data import Progress
 from rlcourse.display import plot, replay
 from rlcourse.lessons import a2c, ppo
-from tests.tasks import Counter, Sabotaged, demos_for, same_state, small, task_for, weights
+from tests.tasks import TABLES, Counter, Sabotaged, demos_for, same_state, small, task_for, weights
 
 
 def start(lesson="a2c", env=None, **settings):
@@ -118,8 +118,10 @@ def test_a_task_that_never_ends_is_cut_off():
 def test_a_nan_from_the_task_stops_the_run(lesson, spoil, cause):
     settings = {"total_steps": 2000, "demos": demos_for(lesson)}
     run = start(lesson, lambda: Sabotaged(spoil, at=100, task=task_for(lesson)), **settings)
-    with pytest.raises(NonFiniteError, match=cause) as failure:
+    outside = lesson in TABLES and "observation" in cause  # of a Discrete space
+    with pytest.raises(UsageError if outside else NonFiniteError) as failure:
         finish(run)
+    assert ("observation is inf" if outside else cause) in str(failure.value)
     assert failure.value.run is run
     assert weights(run.agent).isfinite().all()
 

@@ -8,6 +8,7 @@ import argparse
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import nbformat
@@ -81,10 +82,12 @@ def sync(
     if problems := list(_faults(root, specs)):
         return problems
     problems, expected = write_readme(root, specs, check), set()
-    following = dict(zip(specs, list(specs.values())[1:], strict=False))
+    lessons = [name for name, spec in specs.items() if not spec.project]
+    following = {name: specs[after] for name, after in pairwise(lessons)}
     for name, spec in specs.items():  # in order, since a lesson imports earlier ones
         notebook = _read(path := root / "notebooks" / spec.notebook)
-        editions.link_onward(notebook, spec, following.get(name))
+        at = spec.prerequisites[0] if spec.project else name  # a project is a step aside
+        editions.link_onward(notebook, spec, following.get(at))
         if name in refresh or "all" in refresh:
             _write(root, _wanted(root, name, spec.notebook, notebook), check)
             began = time.perf_counter()

@@ -124,7 +124,7 @@ def _wrong_type(kinds: set[torch.dtype], wanted: torch.dtype) -> str | None:
         return f"It returns {kinds.pop()}, and should return flags, of type torch.bool."
     return (
         f"It returns {kinds.pop()}, and should return floats of type torch.float32, which the "
-        "networks work in. .float() converts to that."
+        "course works in. .float() converts to that."
     )
 
 

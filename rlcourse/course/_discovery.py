@@ -9,11 +9,11 @@ from rlcourse.course._spec import LessonSpec
 _FOLDERS = ("foundations", "", "projects")  # in the course's order. Any other follows
 
 
-def _place(spec: LessonSpec, specs: dict[str, LessonSpec]) -> tuple[int, str]:
+def _place(spec: LessonSpec, specs: dict[str, LessonSpec]) -> tuple[object, ...]:
     if spec.notebook == "start.ipynb":
-        return -1, spec.notebook
-    like = specs[spec.prerequisites[0]] if spec.project else spec  # projects follow their lessons
-    return (*_FOLDERS, spec.folder).index(spec.folder), like.notebook
+        return (-1,)
+    within = _place(specs[spec.prerequisites[0]], specs) if spec.project else (spec.notebook,)
+    return (*_FOLDERS, spec.folder).index(spec.folder), *within  # projects follow their lessons
 
 
 def _discover() -> dict[str, LessonSpec]:

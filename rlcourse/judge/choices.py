@@ -61,14 +61,15 @@ def _read_choice(advice: Advice, trained: Trained) -> str | None:
     explores = len(set(early)) > len(dict(early))
     if (pay == 1).all() and lately > 0.2 * bool(advice.exploit) and explores:
         return None
+    trained.seen += ", but not by sound training" * bool((pay == 1).all())
     story = (
         "In each of six states, one action pays 1, one 0 and one -1, and the next state is random. "
         f"Your greedy actions earn {', '.join(f'{one:g}' for one in pay)}."
     )
     if not explores:
         pointer = (
-            "This points to a lack of exploration: in training it took one action in each state, "
-            f"from the start. {advice.explore} Only `act` is greedy."
+            "This points to a lack of exploration: early in training it took just one action "
+            f"in each state. {advice.explore} Only `act` is greedy."
         )
     elif pay.mean() < -0.5 and lately < -0.1:
         pointer = f"Those are the worst. {advice.worst}"

@@ -11,7 +11,8 @@ from rlcourse.judge.rooms import END, Rooms
 from rlcourse.judge.trial import PROBE_GAMMA, Trial
 
 ADVICE = Advice(
-    explore="Take a random action with the chance epsilon, which starts near 1.",
+    explore="Take a random action with the chance epsilon, which starts near 1. If you do, is "
+    "the comparison with epsilon the wrong way round?",
     exploit="Does epsilon fall, and is it the chance of a random action, and not of the best?",
     best="highest-valued",
     worst="This points to an argmin in place of an argmax.",
@@ -35,7 +36,8 @@ def one_step(found: np.ndarray) -> str:
     if np.abs(found).max() > 7:
         return "This points to values that move away from their targets. Check the loss's sign."
     return (
-        "This points to the target, which should be just the reward here. Are only filled rows of "
+        "The target is just the reward here, so this points to the update. Are the gradients "
+        "cleared before each step? Are only filled rows of "
         "the buffer drawn, and the same rows from every column? Does the Polyak step move the "
         f"target network, and leave the other alone? {values.SLOW}"
     )

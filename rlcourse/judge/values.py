@@ -12,7 +12,7 @@ from rlcourse.judge.trial import PROBE_GAMMA, Trained, Trial
 _TOLERANCE = 0.35  # of a unit. With large units, that leaves room for an entropy bonus
 SLOW = (
     "If the values are only on their way, it learns too slowly for so few steps: shorten the "
-    "rollouts or the warm-up, or raise the learning rate."
+    "warm-up or any rollouts, or raise the learning rate."
 )
 
 PAST_THE_END = (
@@ -22,7 +22,7 @@ PAST_THE_END = (
 BLIND = (
     "This points to a value that ignores the state: both are the average. The usual cause is "
     "values of shape [B, 1] against targets of shape [B], which broadcast to [B, B]. Or the "
-    "observations and targets are not from the same steps."
+    "observations and targets are not from the same steps: do you keep what `reset` returns?"
 )
 
 
@@ -85,7 +85,8 @@ def _discount(values: np.ndarray) -> str:
         )
     return (
         "This points to the discount, or to the order of the steps. A target is the reward plus "
-        f"gamma times what follows, and a sum of such terms is built from the end. {SLOW}"
+        "gamma times what follows. If you sum such terms, build the sum from the end. Is the "
+        f"observation replaced after each step, and after each reset? {SLOW}"
     )
 
 
@@ -111,7 +112,7 @@ def read(
 ) -> str | None:
     values = np.array([trained.value(sight) for sight in sights(len(truth))])
     found, due = (", ".join(f"{v:.3g}" for v in row) for row in (values, np.multiply(truth, unit)))
-    trained.seen = f"values {found}, for {due}"
+    trained.seen = f"values {found} (should be {due})"
     if near(values / unit, *truth):
         return None
     return f"{story} The values should be {due}, and yours are {found}. {pointer(values / unit)}"

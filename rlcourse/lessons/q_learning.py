@@ -106,6 +106,7 @@ def move_towards(
     errors = targets - table[states, actions]
     entries = states * table.shape[1] + actions  # one number for each place in the table
     sharers = torch.bincount(entries)[entries]  # [N]: how many copies hit that same place
+    # Like table[states, actions] += ..., but every copy's share is added where a place repeats.
     table.index_put_((states, actions), rate * errors / sharers, accumulate=True)
     return errors
 

@@ -125,6 +125,7 @@ def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
             update(agent, agent.replay.sample(config.batch_size), config)
             for _ in range(updates_due(before, agent.step, config))
         ]
-        at_bounds = (rollout.actions.abs() > 0.95).float().mean().item()
+        chosen = agent.policy(rollout.observations.flatten(0, 1)).mode()  # without the noise
+        at_bounds = (chosen.abs() > 0.95).float().mean().item()
         extra = [{"actions_at_bounds": at_bounds}] if reports else []
         yield Progress(agent.step, mean_metrics(reports + extra))

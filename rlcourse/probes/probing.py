@@ -32,6 +32,8 @@ _QUICK |= {"alpha": 0.02, "learn_alpha": False, "penalty_weight": 0.1, "watch_st
 _QUICK |= {"reward_scale": 1.0}
 # A Gaussian that is clipped finds its place only once its spread has shrunk, which takes longer.
 _FOR_BOUNDS = {"total_steps": 9000, "learning_rate": 1e-2, "updates_per_step": 0.03}
+# An actor with no spread sticks in its tanh, if it takes large steps before the critic is right.
+_FOR_NO_SPREAD = {"learning_rate": 3e-3, "updates_per_step": 0.2}
 _DRAWS = 400
 
 
@@ -88,7 +90,8 @@ def probe(lesson: LessonSource, *, seed: int = 0, **settings: Any) -> ProbeRepor
 
 def _settings(one: Probe, config: type[BaseConfig], given: dict[str, Any]) -> dict[str, Any]:
     wanted: dict[str, Any] = _QUICK | {"backend": "inline", "device": "cpu"}
-    wanted |= _FOR_BOUNDS if one.reads == "action" else {}
+    if one.reads == "action":
+        wanted |= _FOR_BOUNDS | (_FOR_NO_SPREAD if "exploration_noise" in config.settings() else {})
     wanted |= {"total_steps": 300} if config.counts == "gradient steps" else {}
     wanted |= {"learning_rate": 0.2} if issubclass(config, TableConfig) else {}
     wanted = {name: value for name, value in wanted.items() if name in config.settings()}

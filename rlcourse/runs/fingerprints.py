@@ -14,6 +14,7 @@ import torch
 
 from rlcourse._util import devices
 from rlcourse.agent import BaseAgent, acting
+from rlcourse.distributions import Exploring
 from rlcourse.envs.copies import checked_reset, checked_step
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.tasks import EnvSource, make_env
@@ -142,11 +143,13 @@ def of_agent(agent: BaseAgent, observations: torch.Tensor) -> dict[str, np.ndarr
 
 
 def _answers(agent: BaseAgent, rows: np.ndarray, actions: Any, seed: int) -> dict[str, np.ndarray]:
-    """A continuous policy's greedy action and its density there, or the chance of given choices."""
+    """Action values, the greedy action and its density there, or the chance of given choices."""
     device = devices.of(agent)
     with Isolation(seed, device).active(), torch.no_grad(), devices.default(device), acting(agent):
         policy = agent.policy(torch.as_tensor(rows))
-        if (chosen := policy.mode()).is_floating_point():
+        if isinstance(policy, Exploring):  # its chances jump where rounding breaks a tie
+            chosen, answers = policy.mode(), policy.q_values
+        elif (chosen := policy.mode()).is_floating_point():
             inside = (chosen.abs() < 0.99).all(-1)  # on a bound, rounding decides the density
             answers = torch.cat([chosen, (policy.log_prob(chosen) * inside)[:, None] / 10], -1)
         else:

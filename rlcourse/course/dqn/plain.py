@@ -11,6 +11,7 @@ from rlcourse.checks.procedure import Cases, Effects, Procedure, require, slips
 from rlcourse.checks.stand_ins import (
     CHOICES,
     OBSERVATIONS,
+    Watched,
     batch_of,
     flat,
     reported,
@@ -55,12 +56,17 @@ def _store_case(number: int) -> dict[str, Any]:
 def _store(buffer: Any, stored: int, new: Any, slip: str = "") -> None:
     first = {"front": 0, "late": stored + 1, "full": min(stored, _CAPACITY)}.get(slip, stored)
     for name in {"rewards": ["rewards"], "nothing": []}.get(slip, buffer):
-        for place, row in enumerate(new[name], first):
+        room = _CAPACITY - first % _CAPACITY
+        start = 0 if slip == "restart" and room < len(new[name]) else first
+        for place, row in enumerate(new[name][: room if slip == "cut" else None], start):
             buffer[name][place % _CAPACITY] = row + buffer[name][place % _CAPACITY] * (slip == "+")
 
 
 def _draw(buffer: Any, stored: int, size: int, slip: str = "") -> dict[str, Tensor]:
     filled = min(stored, _CAPACITY)
+    if slip == "uneven":
+        places = torch.randint(stored, [size]) % _CAPACITY
+        return {name: column[places] for name, column in buffer.items()}
     top = {"all": _CAPACITY, "wrapped": stored % _CAPACITY, "short": filled - 1}.get(slip, filled)
     places = torch.randperm(top)[:size] if slip == "distinct" else torch.randint(top, [size])
     return {
@@ -75,11 +81,13 @@ def _of_draw(batch: Any, buffer: Any, _: int, size: int) -> Effects:
     names, seen = batch["rewards"], batch["observations"]
     shaped = names.ndim == 1 and seen.shape == (len(names), 2)
     require(shaped, "Each column should keep its shape, apart from the number of rows.")
+    counts = names.unique(return_counts=True)[1]
     return {
         "the number of rows": len(names),
         "Use the same row numbers for every column.": seen[:, 0].equal(names),
         "Draw only from the rows that are filled.": names.all(),
         "Every filled row should have its chance.": len(names.unique()),
+        "All filled rows should be equally likely.": counts.max() < 1.5 * counts.min(),
         "Draw the rows at random.": len(names) < size or len(names.diff().unique()) > 2,
     }
 
@@ -94,6 +102,19 @@ def _polyak(target: nn.Module, network: nn.Module, tau: float, slip: str = "") -
     polyak(*ends, {"1 - tau": 1 - tau, "copy": 1.0, "nothing": 0.0}.get(slip, tau))
 
 
+class _Strict(Watched):
+    outsiders: list[Tensor]  # the target network's weights
+    leaks = False
+
+    def minimize(self, loss: Tensor, learning_rate: float, max_grad_norm: float = 0.0) -> float:
+        if isinstance(loss, Tensor) and loss.requires_grad:
+            found = torch.autograd.grad(
+                loss.sum(), self.outsiders, retain_graph=True, allow_unused=True
+            )
+            self.leaks |= any(part is not None for part in found)
+        return super().minimize(loss, learning_rate, max_grad_norm)
+
+
 def _case(_: int) -> dict[str, Any]:
     lesson = import_module("rlcourse.lessons.dqn")
     config = lesson.PlainConfig(
@@ -101,6 +122,8 @@ def _case(_: int) -> dict[str, Any]:
     )
     batch = vars(batch_of(CHOICES))
     agent = under_way(lesson.PlainAgent(OBSERVATIONS, CHOICES, config))
+    agent.optimizer = _Strict(agent.network.parameters())
+    agent.optimizer.outsiders = list(agent.target.parameters())
     return {"agent": agent, "batch": {name: batch[name] for name in agent.buffer}, "config": config}
 
 
@@ -111,6 +134,7 @@ def _update(agent: Any, batch: Any, config: Any, slip: str = "") -> dict[str, fl
     before = deepcopy(agent.network)
     judge = {"fast": before, "residual": agent.network}.get(slip, agent.target)
     ahead = ask(judge, "observations" if slip == "same state" else "next_observations").amax(-1)
+    ahead = ahead if slip == "residual" else ahead.detach()
     targets = batch["rewards"] + config.gamma * ahead * (slip == "no mask" or ~batch["terminated"])
     every = ask(agent.network, "observations")
     taken = every.amax(-1) if slip == "max" else every.gather(1, batch["actions"][:, None])[:, 0]
@@ -128,6 +152,8 @@ def _of_update(metrics: Any, agent: Any, *_: Any) -> Effects:
         "the network's gradient": agent.optimizer.gradient(agent.network),
         "the target network": flat(agent.target),
         "the network's new weights": flat(agent.network),
+        "A gradient can flow into the targets. It does no harm here, since the optimiser does not "
+        "hold the target network, but it wastes work. Use torch.no_grad().": agent.optimizer.leaks,
         **reported(metrics, "q_value", "loss"),
     }
 
@@ -162,6 +188,8 @@ EXERCISES = {
                 "front": "It always writes at the front. Go on from row `stored`.",
                 "late": "It starts one row late. After `stored` rows, the next is row `stored`.",
                 "full": "Once it is full, it always starts at row 0. Use `stored % capacity`.",
+                "cut": "Rows that run past the end are lost. They should go on at row 0.",
+                "restart": "If the rows do not fit, all go to the front. Fill the end first.",
                 "+": "The new rows are added to the old ones. They should replace them.",
             },
         ),
@@ -171,7 +199,7 @@ EXERCISES = {
     ),
     "draw": Procedure(
         _draw,
-        Cases(lambda number: _buffer((4, 10)[number]) | {"size": 300}, 2),
+        Cases(lambda number: _buffer((4, 10)[number]) | {"size": 3000}, 2),
         slips(
             _draw,
             {
@@ -179,6 +207,7 @@ EXERCISES = {
                 "wrapped": "Once the buffer is full, all of its rows can be drawn. Use min, not %.",
                 "short": "The last filled row is never drawn. torch.randint leaves out its top.",
                 "apart": "Each column gets rows of its own, which tears the transitions apart.",
+                "uneven": "Once it is full, the first rows come up more often. Use min, not %.",
                 "distinct": "This cannot give more rows than are stored. Let rows repeat.",
             },
         ),

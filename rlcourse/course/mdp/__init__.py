@@ -69,6 +69,7 @@ def _improved(
 ) -> Tensor:
     policy = torch.ones_like(rewards) / rewards.shape[-1]
     for _ in range({"once": 1, "more": rounds + 1}.get(slip, rounds)):
+        gamma, sweeps = 0.9 if slip == "gamma" else gamma, 200 if slip == "sweeps" else sweeps
         judged = None if slip == "optimal" else policy
         values = _swept(judged, rewards, transitions, gamma, sweeps)
         policy = _greedy(rewards if slip == "rewards" else _q(values, rewards, transitions, gamma))
@@ -187,6 +188,8 @@ EXERCISES = {
                 "once": "This is the result of one round. Is the return inside the loop? Does each "
                 "round evaluate the policy that the last one made?",
                 "more": "This is one round too many.",
+                "gamma": "The discount is a number of your own. Pass `gamma` on.",
+                "sweeps": "The number of sweeps is your own. Pass `sweeps` on.",
                 "rewards": "The policy is greedy for the rewards alone. Use the action values.",
                 "optimal": "This uses the best policy's values. Evaluate the present policy.",
             },

@@ -40,7 +40,10 @@ def _monte_carlo(
     from_start = gamma ** torch.arange(len(rewards)) * returns
     past = reward_to_go(rewards.flip(0), gamma).flip(0)
     wrong = {"whole": returns[0], "rewards": rewards, "from start": from_start, "past": past}
-    return values.index_put((states,), _moved(values[states], wrong.get(slip, returns), rate, slip))
+    new = values.clone()
+    for state, target in zip(states, wrong.get(slip, returns).expand(len(states)), strict=True):
+        new[state] = _moved((values if slip == "once" else new)[state], target, rate, slip)
+    return new
 
 
 def _td_zero(
@@ -80,6 +83,7 @@ def _sarsa(
     rewards: Tensor, next_q: Tensor, actions: Tensor, ended: Tensor, gamma: float, slip: str = ""
 ) -> Tensor:
     others = {"max": next_q.amax(-1), "mean": next_q.mean(-1), "batch": next_q.max()}
+    others |= {"columns": next_q[:, actions]}
     ahead = others.get(slip, next_q.gather(1, actions[:, None])[:, 0])
     goes_on = {"no mask": 1, "inverted": ended}.get(slip, ~ended)
     targets = rewards + (1 if slip == "no discount" else gamma) * ahead * goes_on
@@ -90,6 +94,11 @@ def _q_learning(r: Tensor, next_q: Tensor, ended: Tensor, gamma: float, slip: st
     return _sarsa(r, next_q, next_q.argmax(-1), ended, gamma, slip)
 
 
+_TWICE = {
+    "values": numbers(3, seed=3),
+    "states": tensor([1, 2, 1]),
+    "rewards": tensor([1.0, -1, 3]),
+}
 _MOVING = {
     "all the way": "The value jumps all the way to its target. Move it by `rate` times the error.",
     "1 - rate": "The value moves by 1 - rate of the error. It should move by `rate`.",
@@ -108,11 +117,13 @@ _ENDING = {
 EXERCISES = {
     "monte_carlo": Exercise(
         _monte_carlo,
-        _episodes([3, 0, 4, 1]),
+        # The state that comes twice has the same return both times, so either order is right.
+        [*_episodes([3, 0, 4, 1]), _TWICE | {"rate": 0.3, "gamma": 1.0}],
         slips(
             _monte_carlo,
             {
                 **_MOVING,
+                "once": "A state that is visited twice moves only once. Loop over the steps.",
                 "whole": "Every state gets the whole episode's return. Each has its own: G_t.",
                 "rewards": "The target is one reward. It should be the return from that step on.",
                 "from start": "The discount counts from the episode's start. Count it from step t.",
@@ -156,7 +167,14 @@ EXERCISES = {
     "sarsa_targets": Exercise(
         _sarsa,
         _steps("next_actions"),
-        slips(_sarsa, {**_ENDING, "max": "This takes the best next action. Use `next_actions`."}),
+        slips(
+            _sarsa,
+            {
+                **_ENDING,
+                "max": "This takes the best next action. Use `next_actions`.",
+                "columns": "This takes whole columns. Index the rows too, with torch.arange.",
+            },
+        ),
     ),
     "q_learning_targets": Exercise(
         _q_learning,

@@ -45,6 +45,7 @@ EXERCISES = {
         ),
         [
             {"actions": tensor([[0.9]]), "noise": tensor([[4.0]]), "std": 0.2, "limit": 0.5},
+            {"actions": tensor([[-0.9]]), "noise": tensor([[-2.0]]), "std": 0.2, "limit": 0.5},
             {"actions": numbers(9, 3, seed=0) / 2, "noise": numbers(9, 3, seed=1)}
             | {"std": 0.3, "limit": 0.4},
         ],

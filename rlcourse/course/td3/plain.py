@@ -24,7 +24,7 @@ _SETTINGS |= {"target_noise": 0.6, "noise_limit": 0.4, "policy_delay": 3}
 
 def _case(number: int) -> dict[str, Any]:
     """The actor is due in the first and the last."""
-    agent, config = agent_of("td3", RANGES, **_SETTINGS)
+    agent, config = agent_of("td3", RANGES, critics=(2, 3, 2, 1)[number], **_SETTINGS)
     agent.updates, agent.reward_factor = (2, 3, 4, 5)[number], 0.4
     return {"agent": agent, "batch": batch_of(RANGES), "config": config}
 
@@ -37,7 +37,7 @@ def _loss_case(number: int) -> dict[str, Any]:
 def _actor_loss(actor: Any, critics: Any, inputs: Tensor, slip: str = "") -> Tensor:
     actions = actor(inputs)
     found = critics(inputs, actions.detach() if slip == "detached" else actions)
-    values = {"min": found.amin(0), "both": found}.get(slip, found[0])
+    values = {"min": found.amin(0), "both": found, "column": found[:, 0]}.get(slip, found[0])
     return values.mean() * {"sign": 1, "sum": -len(values)}.get(slip, -1)
 
 
@@ -109,6 +109,7 @@ ACTOR_LOSS = Procedure(
             "detached": "No gradient reaches the actor. It must flow through the action.",
             "min": "This uses the smaller critic, as SAC does. TD3's actor climbs the first.",
             "both": "This averages the critics. TD3's actor climbs the first: row 0.",
+            "column": "This takes the first state. The critics are the rows: take row 0.",
             "sum": "This sums over the batch. Take the mean.",
         },
     ),
@@ -153,7 +154,7 @@ EXERCISES = {
                 "no delay": "The actor steps every time. It should wait: see policy_delay.",
                 "inverted": "The actor steps when it should wait. It is due at a remainder of 0.",
                 "slow judges": "The actor climbs the slow copy. Use agent.critics.",
-                "one target": "The actor's slow copy never moves. Call polyak for it too.",
+                "one target": "The actor's slow copy never moves. Call polyak, with that first.",
                 "eager targets": "The slow copies move every time. They wait with the actor.",
                 "backwards": "The Polyak steps are backwards. The slow copy is the first argument.",
             },
