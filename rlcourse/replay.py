@@ -160,7 +160,7 @@ class _Replay(nn.Module):
 class TransitionReplay(_Replay):
     """Single steps. With a `priority_exponent` of 0, all are equally likely to be drawn."""
 
-    _MORE: ClassVar = {
+    _MORE: ClassVar[dict[str, Any]] = {
         "rewards": ((), np.float32),
         "next_observations": None,
         "terminated": ((), bool),

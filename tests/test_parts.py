@@ -125,3 +125,14 @@ def test_the_exact_values_match_sampled_and_listed_episodes():
     probabilities = chances * policy[states, actions].prod(0)
     listed = 0.1 ** torch.arange(6.0) @ cyclist.rewards[states, actions] @ probabilities
     assert cyclist.values(policy, 0.1)[0].item() == pytest.approx(listed.item(), abs=1e-4)
+
+
+def test_adam_trains_a_transposed_weight_like_any_other():
+    start, pull = torch.randn(2, 3, 4)
+    found = []
+    for weight in (start.T.clone(), start.T.contiguous()):
+        optimizer = Adam([weight := torch.nn.Parameter(weight)])
+        for _ in range(3):
+            optimizer.minimize((weight - pull.T).square().sum(), 0.1)
+        found.append(weight)
+    torch.testing.assert_close(*found)

@@ -19,7 +19,10 @@ def _adam_step(slots: list[tuple[Tensor, ...]], gradients: list[Tensor], rate: f
     torch._foreach_add_(steps, [torch.ones_like(steps[0])] * len(steps))  # faster than adding 1
     torch._fused_adam_(
         parameters,
-        gradients,
+        [  # the kernel pairs numbers by their place in memory, which a transposed weight changes
+            part if weight.is_contiguous() else torch.empty_like(weight).copy_(part)
+            for weight, part in zip(parameters, gradients, strict=True)
+        ],
         means,
         squares,
         [],

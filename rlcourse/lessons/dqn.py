@@ -54,7 +54,7 @@ def polyak_step(target: nn.Module, network: nn.Module, tau: float) -> None:
     """Move each weight of `target` the fraction `tau` of the way to `network`'s, in place."""
     with torch.no_grad():
         for slow, fast in zip(target.parameters(), network.parameters(), strict=True):
-            slow += tau * (fast - slow)
+            slow.add_(tau * (fast - slow))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """Training a lesson on each probe task, and reading off what it has learned."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -130,7 +131,8 @@ def _takes_choices(one: Probe, lesson: Lesson, seed: int, settings: dict[str, An
 def _started(
     one: Probe, lesson: Lesson, actions: Space[Any], seed: int, settings: dict[str, Any]
 ) -> Run:
-    task, imitates = partial(one.task, actions), issubclass(lesson.Config, DemoConfig)
+    task: Callable[[], Any] = partial(one.task, actions)
+    imitates = issubclass(lesson.Config, DemoConfig)
     if issubclass(lesson.Config, TableConfig):
         task = partial(tasks.numbered, one.task, actions)
     demos = record(partial(_best, one, actions), task, episodes=50) if imitates else None

@@ -1,5 +1,6 @@
 """Tasks of one or two steps whose answers can be worked out by hand. Each tests one thing."""
 
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -39,7 +40,9 @@ class ProbeTask(gymnasium.Env[Any, Any]):
         raise NotImplementedError
 
 
-def numbered(task: type[ProbeTask], actions: gymnasium.Space[Any]) -> gymnasium.Env[Any, Any]:
+def numbered(
+    task: Callable[..., ProbeTask], actions: gymnasium.Space[Any]
+) -> gymnasium.Env[Any, Any]:
     """For a table: the same task, with its state as a Discrete observation."""
     states: Any = spaces.Discrete(3, start=-1)
     return gymnasium.wrappers.TransformObservation(task(actions), lambda o: int(o[0]), states)

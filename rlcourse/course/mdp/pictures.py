@@ -14,6 +14,8 @@ from rlcourse.figures import style
 from rlcourse.sweeps.statistics import mean_interval
 
 _FILLS = {"#": "#555555", "X": "#F3C9A8", "G": "#B5E3D3", "g": "#B5E3D3"}
+_ARROW: dict[str, Any] = {"head_width": 0.13, "head_length": 0.12, "length_includes_head": True}
+_ARROW |= {"color": "black", "lw": 0.9, "zorder": 3}
 
 
 def maps(
@@ -60,11 +62,8 @@ def _arrows(axes: Axes, x: float, y: float, world: World, choices: np.ndarray) -
     for action in best if len(best) < len(choices) else ():
         down, across = 0.28 * np.array(world.moves[action])
         back = 0.6 * (len(best) == 1)  # a lone arrow is centred
-        axes.arrow(
-            *(x - back * across, y - back * down, (1 + back / 2) * across, (1 + back / 2) * down),
-            **{"head_width": 0.13, "head_length": 0.12, "length_includes_head": True},
-            **{"color": "black", "lw": 0.9, "zorder": 3},
-        )
+        start, reach = (x - back * across, y - back * down), 1 + back / 2
+        axes.arrow(start[0], start[1], reach * across, reach * down, **_ARROW)
 
 
 def curves(

@@ -85,7 +85,7 @@ def _sarsa(
     others = {"max": next_q.amax(-1), "mean": next_q.mean(-1), "batch": next_q.max()}
     others |= {"columns": next_q[:, actions]}
     ahead = others.get(slip, next_q.gather(1, actions[:, None])[:, 0])
-    goes_on = {"no mask": 1, "inverted": ended}.get(slip, ~ended)
+    goes_on = {"no mask": ended | True, "inverted": ended}.get(slip, ~ended)
     targets = rewards + (1 if slip == "no discount" else gamma) * ahead * goes_on
     return targets * goes_on if slip == "all masked" else targets
 

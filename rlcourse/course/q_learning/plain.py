@@ -25,8 +25,8 @@ class _Ring(gymnasium.Env):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict]:
         super().reset(seed=seed)
         if seed is not None:
-            self.name = seed % 2
-        self.state, self.steps = self.name, 0
+            self.name = bool(seed % 2)
+        self.state, self.steps = int(self.name), 0
         return self.state, {}
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict]:
