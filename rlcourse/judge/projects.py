@@ -20,7 +20,7 @@ PROJECTS: dict[str, list[Trial]] = {
             "Print the mean Q: it should rise towards 100, and not far beyond. If it is still "
             "low at the end, let the target network follow faster. Are the gradients cleared "
             "before each step, and does epsilon fall to about 0.05 early in the run?",
-            *[50_000] * 3,
+            *(50_000, 50_000, 50_000, 100_000),
         ),
     ],
     "reinforce": [

@@ -30,22 +30,24 @@ def one_step(found: np.ndarray) -> str:
     if np.abs(found).max() < 0.8:
         return (
             "This points to a network that does not learn. Does the optimiser hold its parameters, "
-            "and not the target network's? Does `value` ask it, and are only filled rows of the "
-            f"buffer drawn? {values.SLOW}"
+            "and not the target network's? Does the Polyak step move the target, and leave the "
+            f"network alone? Does `value` ask the network? {values.SLOW}"
         )
     if np.abs(found).max() > 7:
         return "This points to values that move away from their targets. Check the loss's sign."
     return (
         "The target is just the reward here, so this points to the update. Are the gradients "
-        "cleared before each step? Are only filled rows of "
-        "the buffer drawn, and the same rows from every column? Does the Polyak step move the "
-        f"target network, and leave the other alone? {values.SLOW}"
+        "cleared before each step? Are only filled rows of the buffer drawn, and the same rows "
+        f"from every column? {values.SLOW}"
     )
 
 
 def _best_next(found: np.ndarray) -> str:
     if not values.near(found[1:], 4):
-        return f"This points to `value`, which should give the largest Q of all. {values.SLOW}"
+        return (
+            "This points to `value`, which should give the largest Q of all, or to the loss. Only "
+            f"the value of the action that was taken should move. {values.SLOW}"
+        )
     return (
         "This points to the maximum in the target. It takes the best action's value in the next "
         "state, and not the mean, the smallest, or that of an action from the buffer."

@@ -137,8 +137,9 @@ class PlainConfig(Config):
     """Your version has none of the options, and learns in the environment's own units."""
 
     presets: ClassVar = {
-        "CartPole-v1": {"updates_per_step": 0.05, "learning_rate": 0.01, "tau": 0.03}
-        | {"learning_rate_floor": 0.01, "final_epsilon": 0.01}
+        "CartPole-v1": {"total_steps": 120_000, "buffer_size": 120_000, "updates_per_step": 0.04}
+        | {"learning_rate": 0.02, "learning_rate_floor": 0.01}
+        | {"final_epsilon": 0.01, "exploration_fraction": 0.15}
     }
     double, n_steps, reward_scale = False, 1, 1.0
     unread: ClassVar = (

@@ -158,7 +158,7 @@ _DQN = {
     "it bootstraps from the reset": _SAC["it bootstraps from the reset"],
     "epsilon is 0": Bug({"random() < epsilon": "random() < 0"}, "choice", "lack of exploration"),
     "epsilon is the greedy chance": Bug({"() < epsilon": "() > epsilon"}, "choice", "epsilon"),
-    "the largest Q is trained": Bug({_TAKEN: ".amax(-1)"}, "choice", "action that was taken"),
+    "the largest Q is trained": Bug({_TAKEN: ".amax(-1)"}, "best next", "action that was taken"),
     "act takes the smallest": Bug({".argmax())": ".argmin())"}, "choice", "argmin"),
     "the target is a mean": Bug({_MAX: "target(reached).mean(-1)"}, "best next", "the maximum"),
     "the target repeats the action": Bug(

@@ -5,6 +5,7 @@ The two take turns, each run in a fresh process on one thread. Use a quiet machi
 
 import argparse
 import statistics
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
@@ -16,7 +17,7 @@ from rlcourse.course import SPECS
 from rlcourse.figures import style
 from rlcourse.sweeps.runner import Runner
 from tools.benchmark import SEEDS
-from tools.pages import ROOT, markdown_table, publish
+from tools.pages import ROOT, markdown_table, publish, published_rows
 from tools.race import sides
 
 RACES = [("a2c", "CartPole-v1"), ("ppo", "CartPole-v1"), ("ppo", "Pendulum-v1")]
@@ -43,10 +44,11 @@ IDENTICAL: list[tuple[str, str, int, dict[str, Any]]] = [
 ]
 
 
-def races() -> str:
+def races(lessons: Sequence[str]) -> str:
+    """Other lessons than these keep their rows."""
     header = ["Race", "Times faster", "Seconds", "Steps", "Final score", "Peak MB", "Still there"]
-    rows, ratios, seconds = [], [], {}
-    for lesson, task in RACES:
+    rows, seconds = {cells[0]: cells for cells in published_rows("races")[:-1]}, {}
+    for lesson, task in (race for race in RACES if race[0] in lessons):
         target = SPECS[lesson].targets[task]
         turns = [partial(sides.race, x, lesson, task, target, s) for s in SEEDS for x in SIDES]
         found = Runner("processes", 1, fresh=True).results(turns)
@@ -54,15 +56,15 @@ def races() -> str:
         (time, steps, final, _), memory = np.median(results, 0).T, results[..., 3].max(0)
         name = f"{lesson.upper()} {task}"
         seconds[name] = results[..., 0]
-        ratios.append(time[1] / time[0])
         pairs = zip((".2f", ",.0f", ".0f", ".0f"), (time, steps, final, memory), strict=True)
         cells = [f"{ours:{style}} / {peer:{style}}" for style, (ours, peer) in pairs]
         held = f"{(results[:, 0, 2] >= target).sum()} of {len(SEEDS)}"
-        rows.append([name, f"{ratios[-1]:.1f}", *cells, held])
-        print(*rows[-1], results[..., 0].T.round(2).tolist(), sep=" | ", flush=True)
-    _plot(seconds)
-    mean = f"**{statistics.geometric_mean(ratios):.1f}**"
-    return markdown_table(header, [*rows, ["**Geometric mean**", mean, *[""] * 5]])
+        rows[name] = [name, f"{time[1] / time[0]:.1f}", *cells, held]
+        print(*rows[name], results[..., 0].T.round(2).tolist(), sep=" | ", flush=True)
+    if len(seconds) == len(RACES):
+        _plot(seconds)
+    mean = f"**{statistics.geometric_mean(float(cells[1]) for cells in rows.values()):.1f}**"
+    return markdown_table(header, [*rows.values(), ["**Geometric mean**", mean, *[""] * 5]])
 
 
 def _plot(seconds: dict[str, np.ndarray]) -> None:
@@ -109,12 +111,15 @@ def profile() -> str:
 
 
 def main() -> None:
-    tables = {"races": races, "identical": identical, "profile": profile}
+    lessons = [lesson for lesson, _ in RACES]
     parser = argparse.ArgumentParser(prog="python -m tools.race", description=__doc__)
-    parser.add_argument("--only", choices=tables)
-    only = parser.parse_args().only
+    parser.add_argument("--only", choices=["races", "identical", "profile"])
+    parser.add_argument("--lessons", nargs="+", choices=set(lessons), help="race only these")
+    options = parser.parse_args()
+    tables: dict[str, Callable[[], str]] = {"races": partial(races, options.lessons or lessons)}
+    tables |= {} if options.lessons else {"identical": identical, "profile": profile}
     if not find_spec("stable_baselines3"):
         parser.error('the peer is missing. In the clone: pip install ".[benchmark]"')
-    for name in [only] if only else tables:
+    for name in (name for name in tables if options.only in (None, name)):
         print(table := tables[name](), flush=True)
         publish(name, table)
