@@ -1,7 +1,7 @@
 """Take the course in JupyterLab: Run All in each lesson, then work every slider and dashboard.
 
 It stops at the first error, warning or formula that does not render, and leaves screenshots in
-build/tour. A tour of all lessons rewrites their times in the docs, so use a quiet machine.
+build/tour. It rewrites the lessons' times in the docs, so use a quiet machine.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from playwright.sync_api import Locator, Page, expect
 
 from rlcourse.course import NOTEBOOKS, SPECS
 from tools.browser import command, find_browser, jupyterlab, open_notebook
-from tools.pages import ROOT, publish
+from tools.pages import ROOT, markdown_table, publish, published_rows
 
 SCREENSHOTS = ROOT / "build" / "tour"
 _HEIGHT = 2000
@@ -101,10 +101,11 @@ def main() -> None:
     if not find_browser():
         parser.error("no Chromium or Chrome on PATH: install one, or name it in RLCOURSE_BROWSER")
     expect.set_options(timeout=120_000)
-    seconds = [f"{visit(lesson):.0f}" for lesson in lessons or NOTEBOOKS]
-    if not lessons:
-        rows = (NOTEBOOKS, ["--:"] * len(seconds), seconds)
-        publish("lessons", "\n".join(f"| {' | '.join(row)} |" for row in rows))
+    rows = {cells[0]: cells for cells in published_rows("lessons")}
+    for lesson in lessons or NOTEBOOKS:
+        rows[lesson] = [lesson, f"{visit(lesson):.0f}"]
+        ordered = [rows[name] for name in NOTEBOOKS if name in rows]
+        publish("lessons", markdown_table(["Lesson", "Seconds"], ordered))
 
 
 if __name__ == "__main__":
