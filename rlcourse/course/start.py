@@ -130,5 +130,7 @@ def course_map(specs: Specs, goal: str) -> style.Picture:
                 "patchB": boxes[name].get_bbox_patch(),
             }
             arrow = {"arrowstyle": "-|>", "color": style.GREY, **ends}
+            if places[name][1] - places[earlier][1] > 1:  # go round the rows in between
+                arrow["connectionstyle"] = "arc3,rad=0.75"
             axes.annotate("", places[name], places[earlier], arrowprops=arrow, zorder=4)
     return figure
