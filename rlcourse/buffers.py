@@ -11,16 +11,21 @@ from rlcourse.envs import Envs
 
 
 @torch.no_grad()
-def collect(agent: BaseAgent, envs: Envs, steps: int, *, at_random: bool = False) -> Rollout:
+def collect(
+    agent: BaseAgent, envs: Envs, steps: int, *, at_random: bool = False, hold: bool = False
+) -> Rollout:
     """Let the agent sample `steps` actions in every copy, going on from where it last stopped.
 
-    With `at_random`, the actions are uniform instead.
+    With `at_random`, the actions are uniform instead. With `hold`, each copy repeats its first.
     """
-    rows = []
+    rows: list[tuple[Tensor, ...]] = []
     with acting(agent, same_layers=True):
         for _ in range(steps):
             observations = envs.observations
-            actions = envs.random_actions() if at_random else agent.policy(observations).sample()
+            if not (hold and rows):
+                actions = (
+                    envs.random_actions() if at_random else agent.policy(observations).sample()
+                )
             rows.append((observations, actions, *envs.step(actions)))
     seen, actions, successors, rewards, terminated, truncated = (
         torch.stack(column) for column in zip(*rows, strict=True)

@@ -1,5 +1,8 @@
 """DQN and TD3: the right values, and the replay that follows a sequence."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -164,3 +167,9 @@ def test_the_pixel_presets_take_steps_and_keep_their_frames_small(task, module):
     assert not weights(run.agent.network).equal(before)
     assert any(isinstance(part, torch.nn.Conv2d) for part in run.agent.network.modules())
     assert run.agent.replay.sample(1).observations.element_size() == 1
+
+
+def test_a_game_can_be_sent_to_a_worker_before_it_has_been_made():
+    pytest.importorskip("minatar")
+    code = "from rlcourse.workers.parcels import parcel; parcel(1, 'MinAtar/Breakout-v1')"
+    subprocess.run([sys.executable, "-c", code], check=True)

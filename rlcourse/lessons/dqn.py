@@ -93,8 +93,9 @@ PRESETS: dict[str, dict] = {
     | {"total_steps": 180_000, "updates_per_step": 0.018, "learning_rate": 6e-3, "n_steps": 8}
     | {"tau": 0.03, "exploration_fraction": 0.08, "final_epsilon": 0.1},
     "MountainCar-v0": QUICK
-    | {"total_steps": 800_000, "updates_per_step": 0.025, "learning_rate": 2e-3, "n_steps": 4}
-    | {"hidden_size": 128, "tau": 0.01, "exploration_fraction": 0.02, "buffer_size": 200_000},
+    | {"total_steps": 600_000, "updates_per_step": 0.025, "learning_rate": 2e-3, "n_steps": 4}
+    | {"hidden_size": 128, "tau": 0.01, "exploration_fraction": 0.02, "buffer_size": 300_000}
+    | {"hold_warmup": True, "warmup_steps": 100_000, "rollout_steps": 30},
     "LunarLander-v3": {"total_steps": 700_000, "updates_per_step": 0.05, "learning_rate": 1e-3}
     | {"hidden_size": 128, "dueling": True, "gamma": 0.995, "n_steps": 4, "reward_scale": 0.1}
     | {"tau": 0.03, "exploration_fraction": 0.1, "final_epsilon": 0.02, "buffer_size": 200_000},
@@ -130,6 +131,7 @@ class Config(OffPolicyConfig):
     importance_exponent: float = setting(
         0.4, "Its correction at the start; it rises to 1", 0, 1, needs="priority_exponent"
     )
+    hold_warmup: bool = setting(False, "Repeat each warm-up action for a whole rollout")
     clip_rewards: bool = setting(False, "Learn from rewards cut to -1 to 1", fixed=True)
 
 
@@ -145,7 +147,7 @@ class PlainConfig(Config):
     unread: ClassVar = (
         *("double", "n_steps", "dueling", "atoms", "value_limit", "huber", "target_every"),
         *("priority_exponent", "importance_exponent", "reward_scale", "clip_rewards"),
-        *("hidden_layers", "activation"),
+        *("hidden_layers", "activation", "hold_warmup"),
     )
 
 
@@ -326,7 +328,9 @@ def update(agent: Agent, batch: Batch, config: Config) -> dict[str, float]:
 def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
     while True:
         before, agent.epsilon = agent.step, epsilon_at(agent.step, config)
-        rollout = collect(agent, envs, config.rollout_steps, at_random=before < config.warmup_steps)
+        warming = before < config.warmup_steps
+        hold = warming and config.hold_warmup
+        rollout = collect(agent, envs, config.rollout_steps, at_random=warming, hold=hold)
         agent.normalizer.update(rollout.observations)
         if config.clip_rewards:
             rollout = replace(rollout, rewards=rollout.rewards.clamp(-1, 1))

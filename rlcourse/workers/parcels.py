@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from rlcourse.envs.arcade import register_family
 from rlcourse.envs.tasks import EnvSource, bare_id
 from rlcourse.errors import UsageError
 from rlcourse.workers.wire import pack, unpack
@@ -51,7 +52,11 @@ def register(specs: list[EnvSpec]) -> None:
 
 def _registration(env: EnvSource | None) -> EnvSpec | None:
     """A task that was registered in a cell or a script is unknown to a new process."""
-    return _portable(gymnasium.spec(bare_id(env))) if isinstance(env, str) else None
+    if not isinstance(env, str):
+        return None
+    if bare_id(env) not in gymnasium.registry:
+        register_family(bare_id(env))
+    return _portable(gymnasium.spec(bare_id(env)))
 
 
 def _portable(spec: EnvSpec) -> EnvSpec:
