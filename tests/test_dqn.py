@@ -173,3 +173,12 @@ def test_a_game_can_be_sent_to_a_worker_before_it_has_been_made():
     pytest.importorskip("minatar")
     code = "from rlcourse.workers.parcels import parcel; parcel(1, 'MinAtar/Breakout-v1')"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_held_warm_up_actions_get_the_car_out_of_the_valley():
+    arrivals = []
+    for hold in (False, True):
+        run = rlcourse.start("dqn", "MountainCar-v0", hold_warmup=hold)
+        rlcourse.resume(run, until=50_000, progress=False)
+        arrivals.append((run.history.episodes["return"] > -200).sum())
+    assert arrivals[0] < 3 and arrivals[1] > 10
