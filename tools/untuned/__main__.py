@@ -28,12 +28,13 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.lessons) - set(LESSONS):
         parser.error(f"no lesson {', '.join(sorted(unknown))}: choose from {', '.join(LESSONS)}")
-    header, rows = ["Lesson", *TASKS], {cells[0]: cells for cells in published_rows("suite")}
+    header, rows = ["Lesson", *TASKS], {}
     print(*header, sep=" | ")
     for lesson in options.lessons or LESSONS:
         if any(applies(lesson, task) for task in TASKS):
             rows[lesson] = row(lesson, SEEDS[: options.seeds])
             print(*rows[lesson], sep=" | ", flush=True)
+    rows = {cells[0]: cells for cells in published_rows("suite")} | rows
     publish("suite", markdown_table(header, [rows[name] for name in LESSONS if name in rows]))
 
 
