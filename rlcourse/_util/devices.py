@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 CPU = torch.device("cpu")
-_EVERY_MODULES = vars(nn.Module()).keys()
+EVERY_MODULES = vars(nn.Module()).keys()  # the attributes that PyTorch gives every module
 
 
 def find(name: str) -> torch.device | None:
@@ -51,7 +51,7 @@ def move(agent: nn.Module, device: torch.device) -> None:
     Running statistics in float64 stay on the CPU: Apple's GPUs have no such type.
     """
     for module in agent.modules():
-        held = [value for name, value in vars(module).items() if name not in _EVERY_MODULES]
+        held = [value for name, value in vars(module).items() if name not in EVERY_MODULES]
         held += [part for value in held if isinstance(value, dict) for part in value.values()]
         loose = [value for value in held if isinstance(value, Tensor)]
         for tensor in (*module.parameters(recurse=False), *loose):

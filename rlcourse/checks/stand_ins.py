@@ -16,6 +16,7 @@ from rlcourse.optim import Adam
 
 OBSERVATIONS = spaces.Box(-np.inf, np.inf, (3,))
 CHOICES, RANGES = spaces.Discrete(3), spaces.Box(-1, 1, (2,))
+RAW = "The networks see raw observations. Pass them through agent.normalizer."
 
 
 class Watched(Adam):
@@ -174,6 +175,12 @@ def tensors(returned: Any, count: int, names: str) -> tuple[Tensor, ...]:
         f"It should return {count} tensors: {names}.",
     )
     return tuple(returned)
+
+
+def of_targets(targets: Any, *_: Any) -> Effects:
+    require(isinstance(targets, Tensor), "It should return the targets, as a tensor [B].")
+    require(not targets.requires_grad, "A gradient can flow into them. Keep @torch.no_grad().")
+    return {"the result": targets}
 
 
 def reported(metrics: Any, *names: str) -> Effects:

@@ -10,6 +10,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
+from rlcourse._util.devices import EVERY_MODULES
 from rlcourse.config import BaseConfig
 from rlcourse.runs.own_code import is_own
 
@@ -18,7 +19,6 @@ _MAPPINGS: dict[str, Any] = {kind.__name__: kind for kind in (dict, Counter, Ord
 _FACTORIES: dict[str, Any] = {kind.__name__: kind for kind in (int, float, list, dict, set)}
 _REBUILT = (nn.Module, nn.Parameter, torch.optim.Optimizer, Space, BaseConfig)
 _REBUILT_TOO = (torch.device, torch.dtype, np.dtype, range, slice)
-_EVERY_MODULES = vars(nn.Module()).keys()
 
 
 class _NoState(Exception):
@@ -35,7 +35,7 @@ def gather(agent: nn.Module) -> tuple[dict[str, Any], list[str]]:
     for place, module in agent.named_modules():
         own = is_own(type(module))
         for name, value in vars(module).items() if own or module is agent else ():
-            if name not in _EVERY_MODULES and (own or not name.startswith("_")):
+            if name not in EVERY_MODULES and (own or not name.startswith("_")):
                 path = f"{place}.{name}".lstrip(".")
                 try:
                     found[path] = _encoded(value)
@@ -51,7 +51,7 @@ def put_back(agent: nn.Module, found: dict[str, Any]) -> None:
     modules = dict(agent.named_modules())
     for path, encoded in found.items():
         place, _, name = path.rpartition(".")
-        if place not in modules or name in _EVERY_MODULES or hasattr(type(modules[place]), name):
+        if place not in modules or name in EVERY_MODULES or hasattr(type(modules[place]), name):
             continue
         old, new = getattr(modules[place], name, None), _decoded(encoded)
         if isinstance(old, nn.Module) or new is None:

@@ -5,12 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlcourse.checks.procedure import Cases, Effects, Procedure, require, slips
+from rlcourse.checks.procedure import Cases, Effects, Procedure, slips
 from rlcourse.checks.stand_ins import (
     RANGES,
+    RAW,
     agent_of,
     batch_of,
     flat,
+    of_targets,
     reported,
     slope,
     tensors,
@@ -75,12 +77,6 @@ def _targets(agent: Any, batch: Batch, alpha: float, config: Any, slip: str = ""
     return targets * goes_on if slip == "all masked" else targets
 
 
-def _of_targets(targets: Any, *_: Any) -> Effects:
-    require(isinstance(targets, Tensor), "It should return the targets, as a tensor [B].")
-    require(not targets.requires_grad, "A gradient can flow into them. Keep @torch.no_grad().")
-    return {"the result": targets}
-
-
 def _update(agent: Any, batch: Batch, config: Any, slip: str = "") -> dict[str, float]:
     alpha = config.alpha if slip == "first alpha" else agent.log_alpha.exp().item()
     rate = decayed(config.learning_rate, config.learning_rate_floor, agent.step / 1000)
@@ -123,7 +119,6 @@ def _of_update(metrics: Any, agent: Any, *_: Any) -> Effects:
     return {**effects(agent), **reported(metrics, "q_value", "critic_loss", "alpha", "entropy")}
 
 
-_RAW = "The networks see raw observations. Pass them through agent.normalizer."
 EXERCISES = {
     "sampled_values": Procedure(
         _values,
@@ -152,7 +147,7 @@ EXERCISES = {
             _targets,
             {
                 "same state": "This values the same state. Use batch.next_observations.",
-                "raw": _RAW,
+                "raw": RAW,
                 "fast": "The targets come from the critics that learn. Use agent.target.",
                 "no bonus": "The next value lacks the entropy bonus. Pass alpha on.",
                 "twice": "The entropy bonus is added twice. The soft value already holds it.",
@@ -163,7 +158,7 @@ EXERCISES = {
                 "no discount": "The next value is not discounted.",
             },
         ),
-        observe=_of_targets,
+        observe=of_targets,
         twins=("q_targets",),
         call=with_same_noise,
     ),
@@ -173,7 +168,7 @@ EXERCISES = {
         slips(
             _update,
             {
-                "raw": _RAW,
+                "raw": RAW,
                 "first alpha": "config.alpha is only where the temperature starts. Use `alpha`.",
                 "no polyak": "The slow copy never moves. Call polyak after the critics' step.",
                 "backwards": "The Polyak step is backwards. The slow copy is the first argument.",

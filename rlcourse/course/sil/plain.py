@@ -8,7 +8,7 @@ import torch
 
 from rlcourse.buffers import Episode
 from rlcourse.checks.procedure import Cases, Effects, Procedure, require, slips
-from rlcourse.checks.stand_ins import CHOICES, RANGES, agent_of, reported, rollout_of
+from rlcourse.checks.stand_ins import CHOICES, RANGES, RAW, agent_of, reported, rollout_of
 from rlcourse.course.a2c import plain as a2c
 from rlcourse.data import Rollout, mean_metrics
 from rlcourse.losses import policy_gradient_loss
@@ -19,7 +19,6 @@ from rlcourse.returns import reward_to_go
 _SETTINGS = a2c.SETTINGS | {"sil_policy_weight": 1.5, "sil_value_weight": 0.3, "sil_updates": 3}
 _SETTINGS |= {"batch_size": 10, "buffer_size": 40, "priority_exponent": 0.8}
 _SETTINGS |= {"importance_exponent": 0.45}
-_RAW = "The networks see raw observations. Pass them through agent.normalizer."
 
 
 def _agent(number: int, **settings: Any) -> tuple[Any, Rollout, Any]:
@@ -144,7 +143,7 @@ EXERCISES = {
         slips(
             _remember,
             {
-                "raw": _RAW,
+                "raw": RAW,
                 "never": "A truncated episode gets a final value of 0. Use the critic's.",
                 "always": "A terminated episode gets a final value too. There it should be 0.",
                 "last acted in": "The final value is that of the last step's own observation. Use "
@@ -166,7 +165,7 @@ EXERCISES = {
         slips(
             _imitate,
             {
-                "raw": _RAW,
+                "raw": RAW,
                 "unscaled": "The returns are not scaled. Pass them through agent.reward_scaler.",
                 "flat": "The rows are not weighted. Use importance_weights.",
                 "eta": "The weights use priority_exponent. Theirs is config.importance_exponent.",

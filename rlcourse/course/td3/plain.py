@@ -8,9 +8,11 @@ from torch import Tensor
 from rlcourse.checks.procedure import Cases, Effects, Procedure, require, slips
 from rlcourse.checks.stand_ins import (
     RANGES,
+    RAW,
     agent_of,
     batch_of,
     flat,
+    of_targets,
     reported,
     slope,
     with_same_noise,
@@ -60,12 +62,6 @@ def _targets(agent: Any, batch: Batch, config: Any, slip: str = "") -> Tensor:
     return rewards + config.gamma * ahead * (slip == "no mask" or ~batch.terminated)
 
 
-def _of_targets(targets: Any, *_: Any) -> Effects:
-    require(isinstance(targets, Tensor), "It should return a tensor [B].")
-    require(not targets.requires_grad, "Targets must have no gradient. Keep @torch.no_grad().")
-    return {"the target": targets}
-
-
 def _update(agent: Any, batch: Batch, config: Any, slip: str = "") -> dict[str, float]:
     agent.updates += 1
     rate = decayed(config.learning_rate, config.learning_rate_floor, agent.step / 1000)
@@ -98,7 +94,6 @@ def _of_update(metrics: Any, agent: Any, *_: Any) -> Effects:
     }
 
 
-_RAW = "The networks see raw observations. Pass them through agent.normalizer."
 ACTOR_LOSS = Procedure(
     _actor_loss,
     Cases(_loss_case, 3),
@@ -124,7 +119,7 @@ EXERCISES = {
             _targets,
             {
                 "same state": "This values the same state. Use batch.next_observations.",
-                "raw": _RAW,
+                "raw": RAW,
                 "fast actor": "The next action comes from the actor. Use agent.target_actor.",
                 "fast critics": "The critics that learn judge it. Use agent.target_critics.",
                 "no noise": "The next action is not smoothed.",
@@ -136,7 +131,7 @@ EXERCISES = {
                 "no mask": "The next value counts after a termination. Use ~batch.terminated.",
             },
         ),
-        observe=_of_targets,
+        observe=of_targets,
         call=with_same_noise,
         edition=1,
     ),
@@ -146,7 +141,7 @@ EXERCISES = {
         slips(
             _update,
             {
-                "raw": _RAW,
+                "raw": RAW,
                 "own actions": "The critics learn about the actor's actions. The rewards belong to "
                 "batch.actions.",
                 "first only": "Only the first critic learns. Add up the losses of all.",
