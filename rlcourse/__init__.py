@@ -10,10 +10,12 @@ from rlcourse.runs.api import load, resume, start, train
 from rlcourse.runs.recording import record
 from rlcourse.runs.run import Run
 from rlcourse.sweeps import sweep
+from rlcourse.text import TextTask
 
 __all__ = [
     "NonFiniteError",
     "Run",
+    "TextTask",
     "UsageError",
     "WorkerError",
     "check_project",

@@ -19,10 +19,10 @@ class BaseAgent(nn.Module):
     that is plain data. A lesson adds networks and an optimiser, and defines `policy`.
     """
 
-    def __init__(self, observation_space: Space, config: BaseConfig) -> None:
+    def __init__(self, observation_space: Space | None, config: BaseConfig) -> None:
         super().__init__()
         self.step = 0  # environment steps so far
-        numbers = ObservationCodec(observation_space).numbers
+        numbers = 0 if observation_space is None else ObservationCodec(observation_space).numbers
         self.normalizer = ObservationNormalizer(numbers if config.normalize_observations else 0)
 
     def policy(self, observations: Tensor) -> Distribution:

@@ -79,6 +79,8 @@ class Setting:
         """The values that the field takes, in words."""
         if self.kind is bool:
             return "true or false"
+        if self.kind not in (int, float) and not self.choices:
+            return "text"
         return " or ".join(self.choices) or f"{self.low:.10g} to {self.high:.10g}"
 
 
@@ -117,6 +119,7 @@ class BaseConfig:
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     plotted: ClassVar[tuple[str, ...]] = ()  # the live figure's metrics, if not the first four
     counts: ClassVar[str] = "environment steps"  # what `agent.step` and `total_steps` count
+    task_kind: ClassVar[str] = "gymnasium"  # or "text". See runs/kinds
     cpu_only: ClassVar[str] = ""  # why the lesson cannot use a GPU, if it cannot
     with_own_demos: ClassVar[Mapping[str, Any]] = {}  # overrides a preset when `demos` is given
     inherited_needs: ClassVar[Mapping[str, str]] = {}  # more `needs`, for a parent's settings
@@ -232,6 +235,14 @@ class BaseConfig:
     def holds_processes(self) -> bool:
         """Whether `train` must be closed whenever nobody is iterating over it."""
         return False
+
+    def main_curve(self) -> tuple[str, str]:
+        """The metric in the training figure's large panel, and its label."""
+        return "return", "return of training episodes"
+
+    def keeps_one_thread(self) -> bool:
+        """If not, the run has as many threads as PyTorch is set to."""
+        return True
 
 
 class TableConfig(BaseConfig):

@@ -45,6 +45,11 @@ class Categorical:
         finite = self.log_probs.clamp(min=-1e30)  # an impossible action adds 0, not 0 * inf
         return -(finite.exp() * finite).sum(-1)
 
+    def kl(self, other: "Categorical") -> Tensor:
+        """The mean, under this distribution, of its log-probability minus `other`'s."""
+        mine, theirs = self.log_probs.clamp(min=-1e30), other.log_probs.clamp(min=-1e30)
+        return (mine.exp() * (mine - theirs)).sum(-1)
+
 
 class Exploring(Categorical):
     """Acting by values: it samples by `probabilities` [..., K], and its mode has the best value."""
@@ -76,6 +81,10 @@ class MultiCategorical:
     def entropy(self) -> Tensor:
         return torch.stack([part.entropy() for part in self.parts]).sum(0)
 
+    def kl(self, other: "MultiCategorical") -> Tensor:
+        pairs = zip(self.parts, other.parts, strict=True)
+        return torch.stack([mine.kl(theirs) for mine, theirs in pairs]).sum(0)
+
 
 class Gaussian:
     """Independent normal components, from a mean [..., A] and a log standard deviation."""
@@ -98,6 +107,10 @@ class Gaussian:
 
     def entropy(self) -> Tensor:
         return (self.log_std + (0.5 + _HALF_LOG_2PI)).sum(-1)
+
+    def kl(self, other: "Gaussian") -> Tensor:
+        wider, apart = self.log_std - other.log_std, (self.mean - other.mean) / other.log_std.exp()
+        return (((2 * wider).expm1() + apart.square()) / 2 - wider).sum(-1)
 
 
 class Jittered(Gaussian):
@@ -134,6 +147,10 @@ class SquashedGaussian:
         """A one-sample estimate: there is no closed form."""
         mean, log_std = self.unsquashed.mean, self.unsquashed.log_std
         return -self.log_prob_before_tanh(mean + log_std.exp() * torch.randn_like(mean))
+
+    def kl(self, other: "SquashedGaussian") -> Tensor:
+        """The tanh changes both densities by the same factor, which cancels."""
+        return self.unsquashed.kl(other.unsquashed)
 
 
 def log_tanh_slope(raw: Tensor) -> Tensor:

@@ -34,10 +34,25 @@ class Adam(nn.Module):
         if the loss or its gradient is not finite.
         """
         gradients, norm = self.gradients(loss, max_grad_norm)
+        self._step(gradients, learning_rate)
+        return norm
+
+    def minimize_sum(
+        self, losses: Iterable[Tensor], learning_rate: float, max_grad_norm: float = 0.0
+    ) -> float:
+        """`minimize` for a sum. From a generator, only one term's graph is in memory at a time."""
+        total: dict[int, Tensor] = {}
+        for loss in losses:
+            for place, part in self.gradients(loss, 0.0)[0].items():
+                total[place] = total[place] + part if place in total else part
+        gradients, norm = _clipped(list(total.values()), max_grad_norm)
+        self._step(dict(zip(total, gradients, strict=True)), learning_rate)
+        return norm
+
+    def _step(self, gradients: dict[int, Tensor], learning_rate: float) -> None:
         slots = self.slots()
         with torch.no_grad():
             _adam_step([slots[i] for i in gradients], list(gradients.values()), learning_rate)
-        return norm
 
     def gradients(self, loss: Tensor, max_grad_norm: float) -> tuple[dict[int, Tensor], float]:
         """The clipped gradients, by their place in `slots`, and their norm before clipping."""

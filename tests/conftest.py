@@ -1,11 +1,13 @@
 import compileall
 import gc
+import os
 import signal
 
 import pytest
 import torch
 from hypothesis import settings
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test downloads a model, or lets TRL report its use
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

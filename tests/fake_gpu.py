@@ -50,7 +50,7 @@ def _placed(tensor, gpu):
 
 def _to(tensor, *arguments, device=None, dtype=None):
     for argument in arguments:
-        if not isinstance(argument, torch.dtype):
+        if not isinstance(argument, torch.dtype | bool | None):  # a flag is non_blocking
             device = argument
         if isinstance(argument, torch.dtype | Tensor):
             dtype = getattr(argument, "dtype", argument)

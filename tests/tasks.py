@@ -14,19 +14,23 @@ from rlcourse.runs.state import snapshot
 
 SMALL = {"total_steps": 600, "num_envs": 4, "hidden_size": 8}
 UNFINISHED = shutil.ignore_patterns("own-task-*", "*.pyc.*")  # what other tests may be writing
+PLAYERS = [name for name in LESSONS if SPECS[name].actions]  # of Gymnasium's environments
+WRITERS = [name for name in LESSONS if name not in PLAYERS]  # language models
 TABLES = [name for name in LESSONS if SPECS[name].observations is spaces.Discrete]
 IMITATORS = [name for name in LESSONS if issubclass(find_lesson(name).Config, DemoConfig)]
 
 
 def small(lesson):
     """Settings for a run that takes a moment, and fills its replay if it has one."""
-    sizes = {k: v for k, v in SMALL.items() if k != "hidden_size" or lesson not in TABLES}
-    return sizes | SPECS[lesson].quick
+    idle = find_lesson(lesson).Config().idle_settings()
+    return {name: value for name, value in SMALL.items() if name not in idle} | SPECS[lesson].quick
 
 
 def task_for(lesson):
     if lesson in TABLES:
         return "FrozenLake-v1"
+    if lesson in WRITERS:
+        return "Sums-v0"
     chooses = spaces.Discrete in SPECS[lesson].actions
     return "CartPole-v1" if chooses and lesson not in IMITATORS else "Pendulum-v1"
 

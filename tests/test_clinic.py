@@ -7,21 +7,20 @@ import torch
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.course import LESSONS
 from rlcourse.course.debugging import wiring
 from rlcourse.course.debugging.cases import CASES, SUSPECTS, healthy
 from rlcourse.course.debugging.patient import Patient
 from rlcourse.lessons import a2c, reinforce
 from rlcourse.probes import probing
 from rlcourse.probes.answers import PROBES
-from tests.tasks import IMITATORS
+from tests.tasks import IMITATORS, PLAYERS
 
 VALUES = {name for name, probe in PROBES.items() if probe.reads == "value"}
 SKIPPED = dict.fromkeys(["reinforce", *IMITATORS], VALUES)
 SKIPPED |= {name: {"action bounds"} for name in ("q_learning", "dqn", "discrete_sac")}
 
 
-@pytest.mark.parametrize("lesson", LESSONS)
+@pytest.mark.parametrize("lesson", PLAYERS)
 def test_every_lesson_passes_the_probes_that_apply(lesson):
     report = rlcourse.probe(lesson)
     assert report.passed, report

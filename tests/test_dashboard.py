@@ -55,8 +55,9 @@ async def until_it_advances(panel):
 def test_every_setting_has_a_control_that_shows_its_value_and_help(lesson):
     panel = dashboard(lesson)
     config = rlcourse.start(lesson).config
-    for name, setting in config.settings().items():
-        control = panel.controls.widgets[name]
+    assert config.settings().keys() - panel.controls.widgets.keys() <= {"pairs"}  # a task
+    for name, control in panel.controls.widgets.items():
+        setting = config.settings()[name]
         assert (name in panel.controls.values) == (name not in config.idle_settings())
         assert control.value == pytest.approx(getattr(config, name))
         assert setting.help in control.get_state().values()

@@ -19,7 +19,7 @@ from rlcourse.display import replay
 from rlcourse.lessons import a2c, impala, ppo
 from rlcourse.runs.catalog import find_lesson
 from tests.fake_gpu import Misplaced, SameDraws, fake_gpu
-from tests.tasks import IMITATORS, SMALL, same_state, small, task_for, weights
+from tests.tasks import IMITATORS, SMALL, WRITERS, same_state, small, task_for, weights
 from tools.sync import ROOT
 
 REAL = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("cuda", "mps")]
@@ -114,7 +114,10 @@ def test_an_update_on_the_gpu_equals_the_cpus(gpu, lesson, env, settings, tmp_pa
 def test_a_run_made_on_the_gpu_acts_and_goes_on_on_the_cpu(gpu, lesson, env, settings, tmp_path):
     run = rlcourse.train(lesson, env, device=gpu, out=tmp_path, **arguments(lesson, env, settings))
     assert len(run.evaluate(2, greedy=False, max_steps=20).returns) == 2
-    assert len(rlcourse.record(run, episodes=1, max_steps=3, greedy=False)["actions"])
+    if lesson in WRITERS:
+        assert isinstance(run.act("1+2=", greedy=False), str)
+    else:
+        assert len(rlcourse.record(run, episodes=1, max_steps=3, greedy=False)["actions"])
     assert rlcourse.load(tmp_path, env=env).device.type == gpu
     loaded = rlcourse.load(tmp_path, env=env, device="cpu")
     assert same_state(run, loaded)

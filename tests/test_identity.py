@@ -19,7 +19,7 @@ from rlcourse.runs import fingerprints, storage
 from rlcourse.runs.catalog import find_lesson
 from rlcourse.runs.lesson import Lesson
 from tests import released
-from tests.tasks import SMALL, TABLES, same_state, small, task_for
+from tests.tasks import PLAYERS, SMALL, TABLES, same_state, small, task_for
 from tools.pages import ROOT
 
 QUICK = SMALL | {"progress": False}
@@ -212,7 +212,7 @@ def test_an_agent_that_acts_differently_is_not_passed_off_as_the_saved_one(tmp_p
     assert same_state(run, rlcourse.load(tmp_path, lesson=lesson(*NEGATED)))
 
 
-@pytest.mark.parametrize("name", [name for name in LESSONS if name not in TABLES])
+@pytest.mark.parametrize("name", [name for name in PLAYERS if name not in TABLES])
 def test_an_edited_activation_is_refused_and_rounding_is_not(name, tmp_path):
     run = rlcourse.train(name, task_for(name), out=tmp_path, progress=False, **small(name))
     arrays = dict(np.load(path := tmp_path / "checkpoint.npz"))

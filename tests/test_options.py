@@ -9,12 +9,11 @@ import torch
 
 import rlcourse
 from rlcourse.buffers import collect
-from rlcourse.course import LESSONS
 from rlcourse.envs import Envs
 from rlcourse.lessons import a2c, discrete_sac, ppo, sac, sqil
 from rlcourse.returns import gae
 from rlcourse.runs.catalog import find_lesson
-from tests.tasks import SMALL, Counter, small, task_for, weights
+from tests.tasks import PLAYERS, SMALL, Counter, small, task_for, weights
 
 BASE = {
     "q_learning": {"initial_value": 1.0},
@@ -120,7 +119,7 @@ def own_settings(lesson):
 
 
 @pytest.mark.parametrize(
-    ("lesson", "name"), [(x, name) for x in LESSONS for name in own_settings(x)]
+    ("lesson", "name"), [(x, name) for x in PLAYERS for name in own_settings(x)]
 )
 def test_every_setting_changes_what_is_learned(lesson, name):
     value = getattr(started(lesson).config, name)

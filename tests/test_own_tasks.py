@@ -9,9 +9,9 @@ from gymnasium import spaces
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.course import LESSONS, SPECS
+from rlcourse.course import SPECS
 from rlcourse.display import replay
-from tests.tasks import IMITATORS, TABLES, Counter
+from tests.tasks import IMITATORS, PLAYERS, TABLES, Counter
 from tools.untuned.scores import score
 
 
@@ -64,7 +64,7 @@ class Untidy(gymnasium.Env):
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1000, -1), (0.01, 2)])
-@pytest.mark.parametrize("lesson", [name for name in LESSONS if name not in TABLES])
+@pytest.mark.parametrize("lesson", [name for name in PLAYERS if name not in TABLES])
 def test_every_lesson_learns_an_untidy_task(lesson, scale, offset):
     """Ignoring the signal is right half of the time."""
     takes = SPECS[lesson].actions

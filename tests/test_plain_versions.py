@@ -14,7 +14,7 @@ from rlcourse.course import LESSONS, SPECS, Checker
 from rlcourse.display import dashboard
 from rlcourse.lessons import a2c, a3c, dqn, ppo, reinforce, sac
 from rlcourse.workers import WorkerConfig
-from tests.tasks import small, weights
+from tests.tasks import WRITERS, small, weights
 from tests.test_diagnoses import cell
 
 pytestmark = pytest.mark.usefixtures("patient_search")
@@ -88,7 +88,7 @@ def test_plain_reinforce_takes_the_same_steps_from_the_same_weights():
 
 @pytest.mark.parametrize("name", PLAIN)
 def test_the_dashboard_offers_just_the_settings_that_the_plain_code_reads(name, monkeypatch):
-    config, agent, _ = plain(name)
+    config = plain(name)[0]
     run, read = rlcourse.start(plain(name), **soon(name)), set()
     settings = config.settings()
 
@@ -101,11 +101,14 @@ def test_the_dashboard_offers_just_the_settings_that_the_plain_code_reads(name, 
         patch.setattr(config, "__getattribute__", spy)
         after_updates(run)
         in_training = read & set(settings)
-        agent(run.envs.observation_space, run.envs.action_space, run.config)
+        rlcourse.Run(run.origin.lesson, run.env, 0, run.config)
     offered = set(dashboard(plain(name)).controls.values)
     assert in_training <= offered
     assert not offered & set(config.unread)
     for_the_package = {*BaseConfig.settings(), *WorkerConfig.settings(), "demo_episodes"}
+    for_the_package |= (
+        {"model", "learning_rate", "learning_rate_floor"} if name in WRITERS else set()
+    )
     assert all(settings[one].needs for one in offered - read - for_the_package)
     with pytest.warns(UserWarning, match="does nothing in the plain version"):
         rlcourse.start(plain(name), **{config.unread[0]: getattr(run.config, config.unread[0])})

@@ -11,11 +11,20 @@ import torch
 
 import rlcourse
 from rlcourse import NonFiniteError, UsageError
-from rlcourse.course import LESSONS
 from rlcourse.data import Progress
 from rlcourse.display import plot, replay
 from rlcourse.lessons import a2c, ppo
-from tests.tasks import TABLES, Counter, Sabotaged, demos_for, same_state, small, task_for, weights
+from tests.tasks import (
+    PLAYERS,
+    TABLES,
+    Counter,
+    Sabotaged,
+    demos_for,
+    same_state,
+    small,
+    task_for,
+    weights,
+)
 
 
 def start(lesson="a2c", env=None, **settings):
@@ -27,7 +36,7 @@ def finish(run):
     return rlcourse.resume(run, progress=False)
 
 
-@pytest.mark.parametrize("lesson", LESSONS)
+@pytest.mark.parametrize("lesson", PLAYERS)
 def test_the_seed_alone_decides_the_weights(lesson):
     steps = 150 if lesson == "bc" else 1500
     settings = {"total_steps": steps, "seed": 3}
@@ -107,7 +116,7 @@ def test_a_task_that_never_ends_is_cut_off():
     assert (score.lengths, score.cut_off) == ((10_000,), 1)
 
 
-@pytest.mark.parametrize("lesson", LESSONS)
+@pytest.mark.parametrize("lesson", PLAYERS)
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [

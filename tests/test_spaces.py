@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 import rlcourse
 from rlcourse import UsageError
-from rlcourse.course import LESSONS, SPECS
+from rlcourse.course import SPECS
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
-from tests.tasks import IMITATORS, Guess
+from tests.tasks import IMITATORS, PLAYERS, Guess
 
 shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)
 boxes = st.builds(
@@ -171,7 +171,7 @@ GUESSES = {
 SUITED = {spaces.Box: "sac", spaces.Discrete: "discrete_sac"}
 
 
-@pytest.mark.parametrize("lesson", LESSONS)
+@pytest.mark.parametrize("lesson", PLAYERS)
 @pytest.mark.parametrize("task", GUESSES)
 def test_every_lesson_learns_every_kind_of_space_or_names_one_that_can(lesson, task):
     """Ignoring the observation scores 0.5 at best, and the right answers score 1."""

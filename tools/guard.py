@@ -8,7 +8,6 @@ import torch
 
 import rlcourse
 from rlcourse.course import SPECS
-from rlcourse.envs import Envs
 from rlcourse.runs.catalog import find_lesson
 from rlcourse.runs.storage import FORMAT
 from tools.pages import ROOT
@@ -24,7 +23,7 @@ def guard(lesson: str) -> Path:
             k: v for k, v in {**SMALL, **SPECS[lesson].quick}.items() if k not in idle
         }
         run = rlcourse.train(lesson, out=folder, progress=False, **settings)
-        observations = Envs(run.env, 4).observations
+        observations = run.envs.observations
         with torch.no_grad():
             policy = run.agent.policy(observations)
             actions = policy.sample()

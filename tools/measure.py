@@ -4,6 +4,7 @@ import argparse
 import timeit
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, redirect_stdout
+from dataclasses import replace
 from functools import partial
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -24,6 +25,7 @@ from rlcourse.lessons import impala
 from rlcourse.replay import TransitionReplay
 from rlcourse.sweeps import over_seeds
 from rlcourse.sweeps.runner import Runner
+from rlcourse.text.sums import sums
 from rlcourse.workers import Workers
 from rlcourse.workers.wire import pack, unpack
 from tools.benchmark import STUDY_SEEDS
@@ -101,6 +103,27 @@ def _in_a_notebook() -> Iterator[None]:
         redirect_stdout(None),
     ):
         yield
+
+
+def rewards() -> Rows:
+    """GRPO's defaults with other rewards, on Sums-v0's prompts. Scored on the held-out ones."""
+    yield ["Reward", "Before", "Median", "Lowest", "Seeds within 0.1 of the best"]
+    wanted: dict[str, Callable[[str, str], float]] = {
+        "Ends on 7": lambda _, text: text.endswith("7"),
+        "Exactly 5 characters": lambda _, text: len(text) == 5,
+        "Exactly 12 characters": lambda _, text: len(text) == 12,
+        "1 − distance from 7 characters / 7": lambda _, text: 1 - abs(len(text) - 7) / 7,
+    }
+
+    def score(task: rlcourse.TextTask, seed: int) -> float:
+        return rlcourse.train("grpo", task, seed=seed, progress=False).evaluate(200).mean
+
+    for name, reward in wanted.items():
+        task = replace(sums(), reward=reward)
+        scores = over_seeds(partial(score, task), STUDY_SEEDS)
+        figures = rlcourse.start("grpo", task).evaluate(200).mean, np.median(scores), min(scores)
+        near = f"{sum(one >= 0.9 for one in scores)} of {len(scores)}"
+        yield [name, *(f"{figure:.2f}" for figure in figures), near]
 
 
 def drawing() -> Rows:
@@ -185,7 +208,8 @@ def actors() -> Rows:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (variants, maze, replay, drawing, scaling, actors)}
+    every = (variants, maze, rewards, replay, drawing, scaling, actors)
+    tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(prog="python -m tools.measure", description=__doc__)
     parser.add_argument("tables", nargs="+", choices=list(tables))
     torch.set_num_threads(1)

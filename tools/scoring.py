@@ -18,7 +18,7 @@ class Scored(NamedTuple):
 def scored(lesson: str, task: Any, seed: int, film: Path | None = None, **settings: Any) -> Scored:
     run = finished(rlcourse.start(lesson, task, seed=seed, **settings))
     # Each run gets its own starts, so that no one lucky or unlucky set colours all scores.
-    episodes = 1000 if task == "FrozenLake-v1" else 20  # its score is a success rate
+    episodes = {"FrozenLake-v1": 1000, "Sums-v0": 200}.get(task, 20)  # these are success rates
     score = run.evaluate(episodes, seed=episodes * seed).mean
     result = Scored(run.history, score, peak_megabytes())
     if film:

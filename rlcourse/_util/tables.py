@@ -18,3 +18,8 @@ def printable(text: str) -> str:
 def as_score(number: float) -> str:
     """One decimal, or three significant digits if that is more."""
     return f"{number:.1f}" if abs(number) >= 1 or not number else f"{number:.3g}"
+
+
+def quoted(text: str, most: int = 80) -> str:
+    """A user's text on one line, and cut short."""
+    return repr(text if len(text) <= most else f"{text[: most - 3]}...")

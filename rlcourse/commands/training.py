@@ -9,10 +9,10 @@ from typing import Any
 
 from rlcourse.commands import Report
 from rlcourse.config import BaseConfig
-from rlcourse.envs.tasks import make_env
 from rlcourse.errors import UsageError
 from rlcourse.runs.api import load, resume, start, with_tensorboard
 from rlcourse.runs.catalog import default_task, find_lesson
+from rlcourse.runs.kinds import kind_of
 from rlcourse.runs.recording import record
 from rlcourse.runs.run import SEED, Run
 from rlcourse.sweeps.driver import SEEDS, sweep
@@ -118,7 +118,9 @@ def _report(run: Run, episodes: Any) -> Report:
 def settings_command(options: argparse.Namespace) -> Report:
     kind = find_lesson(options.lesson).Config
     task = options.env or default_task(kind)
-    make_env(task).close()  # a misspelt task must not pass for one without a preset
+    kind_of(kind).refuse_unknown(
+        kind, task
+    )  # a misspelt task must not pass for one without a preset
     config = kind.for_task(task, **(settings := _assignments(options.set)))
     config.warn_if_idle(settings)
     source = "its preset" if kind.preset_for(task) else "no preset, so these are the defaults"

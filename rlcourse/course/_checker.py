@@ -121,7 +121,7 @@ class Checker:
         print(f"Greedy policy on {run.task}: {score}.")
         changed = run.config.differences(type(run.config).for_task(run.task)).keys() - {"device"}
         if not changed and (band := reference_band(self._lesson, run.task)):
-            low, high = (f"{score:.0f}" for score in (min(band.scores), max(band.scores)))
+            low, high = (f"{score:.3g}" for score in (min(band.scores), max(band.scores)))
             ends = f"at {low}" if low == high else f"between {low} and {high}"
             print(f"On {len(band.seeds)} seeds, the reference solution ends {ends}.")
         if not score.mean >= at_least:

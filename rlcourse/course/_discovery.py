@@ -12,6 +12,9 @@ _FOLDERS = ("foundations", "", "projects")  # in the course's order. Any other f
 def _place(spec: LessonSpec, specs: dict[str, LessonSpec]) -> tuple[object, ...]:
     if spec.notebook == "start.ipynb":
         return (-1,)
+    earlier = [specs[name] for name in spec.prerequisites if name in specs]
+    if spec.folder not in _FOLDERS and earlier and earlier[0].folder == spec.folder:
+        return *_place(earlier[0], specs), spec.notebook  # a sequel follows at once
     within = _place(specs[spec.prerequisites[0]], specs) if spec.project else (spec.notebook,)
     return (*_FOLDERS, spec.folder).index(spec.folder), *within  # projects follow their lessons
 
@@ -24,4 +27,4 @@ def _discover() -> dict[str, LessonSpec]:
 
 SPECS = _discover()
 NOTEBOOKS = tuple(SPECS)
-LESSONS = tuple(name for name, spec in SPECS.items() if spec.actions)  # those that `train` takes
+LESSONS = tuple(name for name, spec in SPECS.items() if spec.actions or spec.targets)  # for `train`

@@ -12,19 +12,21 @@ from rlcourse.config import BaseConfig
 from rlcourse.data import Progress
 from rlcourse.display import widgets
 from rlcourse.display.controls import Controls
-from rlcourse.display.episodes import replay
+from rlcourse.display.episodes import has_film, replay
 from rlcourse.display.face import Face, is_visible
 from rlcourse.display.needs import task_facts
 from rlcourse.display.recipe import loading
 from rlcourse.display.shelf import Entry, Shelf, drawn, table
-from rlcourse.envs.tasks import EnvSource
+from rlcourse.envs.tasks import id_of
 from rlcourse.errors import UsageError
 from rlcourse.figures.chart import Chart
 from rlcourse.figures.live import Pacer
 from rlcourse.figures.progress import in_notebook
+from rlcourse.figures.shown import sample_lines
 from rlcourse.runs.api import start
-from rlcourse.runs.catalog import LessonSource, default_task, find_lesson
+from rlcourse.runs.catalog import LessonSource, find_lesson
 from rlcourse.runs.interrupts import deferred_interrupt
+from rlcourse.runs.kinds import Task
 from rlcourse.runs.run import Run
 
 _SLICE, _BREATH = 0.05, 0.005  # seconds of training, then of listening for clicks
@@ -37,7 +39,7 @@ class Dashboard(Face):
     def __init__(
         self,
         lesson: LessonSource,
-        env: EnvSource | None,
+        env: Task | None,
         runs: Sequence[Run],
         featured: Sequence[str],
         settings: dict[str, Any],
@@ -45,8 +47,8 @@ class Dashboard(Face):
     ) -> None:
         self._lesson = find_lesson(lesson)
         self._overrides = {k: v for k, v in settings.items() if k not in ("demos", "seed")}
-        if env is None:
-            env = runs[-1].env if runs else default_task(self._lesson.Config)
+        if runs and (env is None or env == id_of(runs[-1].env)):
+            env = runs[-1].env
         like_latest: dict[str, Any] = {}  # so that changing one setting changes only one
         if runs and runs[-1].env == env and runs[-1].config.lesson == self._lesson.Config.lesson:
             known = self._lesson.Config.settings().keys() - runs[-1].config.idle_settings().keys()
@@ -71,7 +73,7 @@ class Dashboard(Face):
         self._updates: Generator[Progress, None, None] = self._blank.until(None)  # never advanced
         self._chart, self.pacer = Chart(), Pacer(self._blank)
         self.task.options = self._shelf.tasks(self._first)
-        self.task.value, self.seed.value = env, self._blank.seed
+        self.task.value, self.seed.value = self._blank.env, self._blank.seed
         self._open(self._blank)
         self._connect()
 
@@ -265,7 +267,7 @@ class Dashboard(Face):
 
     def _on_other_base(self, before: BaseConfig, config: BaseConfig) -> BaseConfig:
         """The new base's defaults, apart from the settings that were moved from the old one's."""
-        task = self._blank.env if isinstance(self._blank.env, str) else None
+        task = id_of(self._blank.env)
         moved = config.differences(config.for_task(task, **chosen_base(before)))
         moved = {name: v for name, v in moved.items() if name not in config.idle_settings()}
         return config.for_task(task, **moved)
@@ -312,6 +314,8 @@ class Dashboard(Face):
             colours=[entry.colour for entry in entries],
             legend=False,
         )
+        lines = sample_lines(entries[-1].run)
+        self.samples.value = lines and widgets.preformatted(lines)
 
     def _show(self, draw: bool = True) -> None:
         shown = self._shown()
@@ -332,7 +336,8 @@ class Dashboard(Face):
         resumable = bool(shown) and self._chosen().unfinished
         resumable = resumable and type(self._chosen().run.config) is self._lesson.Config
         moved = (controls.config, self.seed.value) != (self._blank.config, self._first.seed)
-        enabled = dict.fromkeys(("Replay", "Python", "Save"), bool(shown)) | {
+        enabled = dict.fromkeys(("Python", "Save"), bool(shown)) | {
+            "Replay": bool(shown) and has_film(self._blank),
             "Train": self.state != "training",
             "Pause": self.state == "training" and not self._blocks,
             "Stop": self.state == "paused" or (busy and not self._blocks),
@@ -361,7 +366,7 @@ class Dashboard(Face):
 
 def dashboard(
     lesson: LessonSource,
-    env: EnvSource | None = None,
+    env: Task | None = None,
     *,
     runs: Sequence[Run] = (),
     featured: Sequence[str] = (),

@@ -44,10 +44,16 @@ class Replay:
         return {"text/html": tag, "image/png": still, "text/plain": "<replay of one episode>"}
 
 
+def has_film(run: Run) -> bool:
+    return isinstance(run.envs, Envs)
+
+
 def replay(runs: Run | Mapping[str, Run], *, seed: int = 0, greedy: bool = True) -> Replay:
     """One episode of a run, or of several labelled runs side by side from the same start."""
     labelled = {"": runs} if isinstance(runs, Run) else runs
     seed = SEED.parse("seed", seed)
+    if not all(map(has_film, labelled.values())):
+        raise UsageError("A language model has no film. To read what it says: run.act(prompt).")
     with _headless():
         films = [_film(run, label, seed, greedy) for label, run in labelled.items()]
     reels = [frames for frames, _ in films]

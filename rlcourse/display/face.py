@@ -68,6 +68,7 @@ class Face:
         }
         buttons["Train"].button_style = "primary"
         self.status, self.error, self.note, self.code = (ipywidgets.HTML() for _ in range(4))
+        self.samples = ipywidgets.HTML()
         self.results = ipywidgets.HTML(
             layout={"flex": "1 1 300px", "max_height": "110px", "overflow": "auto"}
         )
@@ -95,6 +96,7 @@ class Face:
                 _row(*list(buttons.values())[:5], self.status),
                 self.error,
                 ipywidgets.HBox([self.figure, self._side]),
+                self.samples,
                 _row(self.results, actions),
                 self.note,
             ],

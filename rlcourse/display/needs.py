@@ -16,7 +16,9 @@ from rlcourse.errors import unknown
 ANY_TASK = dict.fromkeys(("continuous_actions", "discrete_actions", "numeric_observations"), True)
 
 
-def task_facts(envs: Envs) -> dict[str, bool]:
+def task_facts(envs: object) -> dict[str, bool]:
+    if not isinstance(envs, Envs):
+        return dict.fromkeys(ANY_TASK, False)
     continuous = isinstance(envs.action_space, Box)
     return {
         "continuous_actions": continuous,

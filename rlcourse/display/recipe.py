@@ -7,8 +7,11 @@ from os import fspath
 from typing import Any
 
 from rlcourse.bases import chosen_base
+from rlcourse.envs.tasks import id_of
 from rlcourse.runs.catalog import find_lesson, is_lesson
 from rlcourse.runs.run import Run
+from rlcourse.text import TextTask
+from rlcourse.text.pairs import PairsTask
 
 
 def lesson_code(run: Run) -> str:
@@ -46,13 +49,13 @@ def recipe(run: Run, lesson: str, *, as_far_as_trained: bool, name: str = "run")
 
 def loading(run: Run, folder: str) -> str:
     """Python that opens the copy of `run` in `folder`."""
-    env = [f"env={_env_code(run)}"] * (not isinstance(run.env, str))
+    env = [f"env={_env_code(run)}"] * (not id_of(run.env))
     lesson = [f"lesson={lesson_code(run)}"] * lesson_code(run).startswith("(")
     return f"rlcourse.load({', '.join([repr(folder), *env, *lesson])})"
 
 
 def _arguments(run: Run) -> list[str]:
-    task, base = run.env if isinstance(run.env, str) else None, chosen_base(run.config)
+    task, base = id_of(run.env), chosen_base(run.config)
     kind = type(run.config)
     preset = vars(kind.for_task(task, **base)) | chosen_base(kind.for_task(task))
     demos = []
@@ -67,8 +70,12 @@ def _arguments(run: Run) -> list[str]:
 
 
 def _env_code(run: Run) -> str:
-    if isinstance(run.env, str):
-        return repr(run.env)
+    if isinstance(run.env, PairsTask):
+        return "None"  # the setting called pairs names them
+    if name := id_of(run.env):
+        return repr(name)
+    if isinstance(run.env, TextTask):
+        return "task"
     return run.task if hasattr(run.env, "__name__") and run.task.isidentifier() else "make_env"
 
 
@@ -92,6 +99,7 @@ def _caveats(run: Run) -> list[str]:
         "With backend='inline' runs repeat.": any(one.holds_processes() for one in configs),
         "A GPU may round differently each time, so runs can drift apart.": run.device.type != "cpu",
         "make_env is your function that makes the task.": _env_code(run) == "make_env",
+        "task is your TextTask.": _env_code(run) == "task" and not callable(run.env),
         "demos holds your demonstrations.": isinstance(run.demos, Mapping),
         "If the run was loaded on the way, it began new episodes there.": run.folder is not None,
     }

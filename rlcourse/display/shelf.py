@@ -10,10 +10,10 @@ from typing import Any
 
 from rlcourse._util.tables import as_score
 from rlcourse.display.recipe import lesson_code, recipe
-from rlcourse.envs.tasks import EnvSource
 from rlcourse.figures.labels import labels
 from rlcourse.figures.style import COLOURS
 from rlcourse.runs import fingerprints
+from rlcourse.runs.kinds import Task, kind_of
 from rlcourse.runs.lesson import Lesson
 from rlcourse.runs.run import Run
 
@@ -76,16 +76,17 @@ class Shelf:
             if entry.code and entry.run.config.lesson == lesson.Config.lesson:
                 entry.outdated = bool(fingerprints.lesson_changes(entry.code, now))
 
-    def tasks(self, first: Run) -> list[tuple[str, EnvSource]]:
+    def tasks(self, first: Run) -> list[tuple[str, Task]]:
         """A menu: the task of `first`, those with a preset, and any other that has runs."""
-        tasks: dict[str, EnvSource] = {first.task: first.env}
-        presets = [(name, name) for name in first.config.presets]
+        tasks: dict[str, Task] = {first.task: first.env}
+        kind, chosen = type(first.config), kind_of(first.config).chosen
+        presets = [(name, chosen(kind, name, {})) for name in kind.presets]
         for name, env in [*presets, *((one.run.task, one.run.env) for one in self.entries)]:
             if env not in tasks.values():
                 tasks[f"{name} ({len(tasks) + 1})" if name in tasks else name] = env
         return list(tasks.items())
 
-    def of(self, env: EnvSource, cleared: bool = False) -> list[Entry]:
+    def of(self, env: Task, cleared: bool = False) -> list[Entry]:
         return [one for one in self.entries if one.run.env == env and one.cleared == cleared]
 
 

@@ -88,6 +88,11 @@ def _explain_lost_bounds(env: gymnasium.Env) -> None:
             )
 
 
+def id_of(task: object) -> str | None:
+    """The name by which a task can be found again, if it has one."""
+    return task if isinstance(task, str) else getattr(task, "task_id", None)
+
+
 def bare_id(name: str) -> str:
     """A task's id without the module that registers it."""
     return name.rpartition(":")[2]

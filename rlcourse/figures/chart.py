@@ -106,7 +106,7 @@ class _Panel:
         x_label = runs[-1].config.counts * self._has_x_label
         if self._main:
             grey = f" (grey band: {len(band.seeds)} reference seeds)" if band else ""
-            style.label(axes, x_label, "return of training episodes", runs[-1].task + grey)
+            style.label(axes, x_label, runs[-1].config.main_curve()[1], runs[-1].task + grey)
         else:
             style.label(axes, x_label, title=style.in_words(self.name))
         self._canvas.restore_region(self._blank)
@@ -141,6 +141,7 @@ class Chart:
         names = metrics or [
             name for run in runs[::-1] for name in (*run.config.plotted, *run.history.diagnostics)
         ]
+        self._main.name = runs[-1].config.main_curve()[0]
         for panel, name in zip(self._diagnostics, [*dict.fromkeys(names), *[""] * 4], strict=False):
             panel.name = name
         # The newest run's step would move the axis at every call, so it counts only at the end.

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from IPython.display import Image, display
+from IPython.display import DisplayHandle, Image, display
 
 from rlcourse.figures.chart import Chart
-from rlcourse.figures.shown import ShownRun
+from rlcourse.figures.shown import ShownRun, sample_lines
 
 _SHARE = 0.10  # of training time; the last frame, which is always drawn, comes on top
 _SHORTEST_GAP = 0.1
@@ -40,10 +40,16 @@ class Pacer:
 def live_figure(run: ShownRun, goal: int) -> Iterator[Callable[[], None]]:
     chart, pacer = Chart(), Pacer(run)
     handle = display({"text/plain": "Starting..."}, raw=True, display_id=True)
+    text = DisplayHandle()
+    show_text = text.display
 
     def draw(final: bool) -> None:
+        nonlocal show_text
         with pacer.drawing():
             handle.update(Image(chart.png([run], goal=goal, final=final)))
+            if lines := sample_lines(run):
+                show_text({"text/plain": lines}, raw=True)
+                show_text = text.update
 
     try:
         yield lambda: draw(final=False) if pacer.due() else None

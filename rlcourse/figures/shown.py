@@ -1,7 +1,9 @@
 """What a figure needs of a run. Runs draw their own progress, so figures may not import them."""
 
+from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
+from rlcourse._util.tables import as_table, quoted
 from rlcourse.config import BaseConfig
 
 
@@ -18,4 +20,12 @@ class ShownRun(Protocol):
     @property
     def task(self) -> str: ...
     @property
+    def samples(self) -> Sequence[Any]: ...
+    @property
     def first_settings(self) -> dict[str, Any]: ...
+
+
+def sample_lines(run: ShownRun) -> str:
+    """A language model's latest completions, with any line breaks in them spelled out."""
+    rows = [[f"{s.reward:.3g}", quoted(s.prompt), quoted(s.completion, 200)] for s in run.samples]
+    return as_table([["reward", "prompt", "completion"], *rows]) if rows else ""

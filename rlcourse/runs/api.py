@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from rlcourse.demos.sources import DemoSource
-from rlcourse.envs.tasks import EnvSource
+from rlcourse.envs.tasks import id_of
 from rlcourse.errors import CourseError, UsageError
 from rlcourse.figures.progress import watcher
 from rlcourse.runs import loading, storage
-from rlcourse.runs.catalog import LessonSource, default_task, find_lesson
+from rlcourse.runs.catalog import LessonSource, find_lesson
 from rlcourse.runs.identity import FREE_TO_CHANGE, Origin, refuse_another_run
 from rlcourse.runs.interrupts import deferred_interrupt
+from rlcourse.runs.kinds import Task, kind_of
 from rlcourse.runs.run import COUNT, SEED, Run
 from rlcourse.runs.tensorboard import Board
 
@@ -22,7 +23,7 @@ Folder = str | PathLike[str]
 
 def start(
     lesson: LessonSource,
-    env: EnvSource | None = None,
+    env: Task | None = None,
     *,
     seed: int = 0,
     out: Folder | None = None,
@@ -36,7 +37,7 @@ def start(
     With `resume`, it is the run in `out` instead, if the same call has begun one there.
     """
     found = find_lesson(lesson)
-    env = default_task(found.Config) if env is None else env
+    env = kind_of(found.Config).chosen(found.Config, env, settings)
     given: dict[str, Any] = {"demos": demos, "resume": resume, "tensorboard": tensorboard}
     for name in given.keys() & found.Config.settings().keys():  # a learner's own settings
         settings |= {} if given[name] is None else {name: given[name]}
@@ -46,7 +47,7 @@ def start(
         raise UsageError(f"{'resume' if resume else 'tensorboard'} needs a folder. Name it: out.")
     if demos is not None:
         settings = {**found.Config.with_own_demos, **settings}
-    config = found.Config.for_task(env if isinstance(env, str) else None, **settings)
+    config = found.Config.for_task(id_of(env), **settings)
     config.warn_if_idle(settings)
     origin = Origin(found, env)
     if resume and out is not None and storage.has_begun(folder := Path(out).expanduser()):
@@ -72,7 +73,7 @@ def with_tensorboard(run: Run) -> Run:
 
 def train(
     lesson: LessonSource,
-    env: EnvSource | None = None,
+    env: Task | None = None,
     *,
     seed: int = 0,
     out: Folder | None = None,
@@ -130,13 +131,13 @@ def finished(run: Run, until: int | None = None) -> Run:
 def load(
     folder: Folder,
     *,
-    env: EnvSource | None = None,
+    env: Task | None = None,
     lesson: LessonSource | None = None,
     device: str | None = None,
 ) -> Run:
     """The run saved in `folder`, ready to act, be evaluated or train on.
 
-    Code is never saved. Pass `env` if the task was a callable or needs a module imported, and
+    Code is never saved. Pass `env` if the task was a callable or a TextTask, or needs a module, and
     `lesson` to go on with your own (Config, Agent, train) instead of the course's. The default
     `device` is the saved one, or auto if this machine lacks that.
     """

@@ -47,6 +47,13 @@ class Evaluation:
         )
 
 
+class Accuracy(Evaluation):
+    """For pairs, whose return is 1 if the agent prefers the chosen one, and 0.5 for a tie."""
+
+    def __repr__(self) -> str:
+        return f"accuracy {self.mean:.3f} on {len(self.returns)} held-out pairs"
+
+
 class _Seat(NamedTuple):
     """Gives a lone copy the rounding and the draws that it would have as one row of a batch."""
 

@@ -3,9 +3,11 @@
 They are taken at a save and at a load, never during an update.
 """
 
+import json
 import sys
 import warnings
 from contextlib import closing, suppress
+from hashlib import sha256
 from typing import Any
 
 import gymnasium
@@ -107,6 +109,14 @@ def _played(task: gymnasium.Env[Any, Any]) -> Marks:
             if terminated or truncated:
                 note(checked_reset(task, None))
     return play
+
+
+def of_text(texts: dict[str, Any], reward: Any = None) -> Print:
+    """The counterpart of `of_task` for a language model's task. The reward is not called."""
+    survey = Survey(mutable=True)
+    survey.visit("its reward", reward)
+    digests = {name: sha256(json.dumps(t).encode()).hexdigest()[:12] for name, t in texts.items()}
+    return {"python": _PYTHON, "code": survey.code, "values": survey.values | digests, "play": {}}
 
 
 def task_changes(then: Print, now: Print) -> list[str]:

@@ -13,10 +13,11 @@ from rlcourse._util.tables import printable
 from rlcourse.config import BaseConfig
 from rlcourse.demos import Demonstrations
 from rlcourse.envs import Envs
-from rlcourse.envs.tasks import EnvSource, bare_id
+from rlcourse.envs.tasks import bare_id, id_of
 from rlcourse.errors import UsageError
 from rlcourse.runs import fingerprints, storage
 from rlcourse.runs.isolation import Purpose, derive_seed
+from rlcourse.runs.kinds import Task, kind_of
 from rlcourse.runs.lesson import Lesson
 
 FREE_TO_CHANGE = ("total_steps", "device", "ray_address")
@@ -27,7 +28,7 @@ class Origin:
     """A lesson and a task, as a saved run remembers them."""
 
     lesson: Lesson
-    env: EnvSource
+    env: Task
 
     @cached_property
     def of_lesson(self) -> dict[str, Any]:
@@ -35,7 +36,8 @@ class Origin:
 
     @cached_property
     def prints(self) -> dict[str, Any]:
-        return {"lesson": self.of_lesson, "task": fingerprints.of_task(self.env)}
+        task = kind_of(self.lesson.Config).fingerprint(self.env)
+        return {"lesson": self.of_lesson, "task": task}
 
     def take(self) -> dict[str, Any]:
         """Take the prints now, while no copy of the task is open."""
@@ -78,7 +80,7 @@ def refuse_changes(folder: Path, changes: list[str], way_on: str) -> None:
 
 def refuse_another_run(
     folder: Path,
-    env: EnvSource,
+    env: Task,
     seed: int,
     config: BaseConfig,
     named: Container[str] | None = None,
@@ -106,4 +108,4 @@ def refuse_another_run(
 
 
 def _named(env: object) -> str:
-    return bare_id(env) if isinstance(env, str) else "a function"
+    return bare_id(name) if (name := id_of(env)) else "a function"

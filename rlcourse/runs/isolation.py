@@ -35,12 +35,12 @@ class Isolation:
 
     Inside `active()`, lessons and tasks may draw from the global generators as people normally
     do. Plots, evaluation and other runs in between neither disturb them nor are disturbed.
-    PyTorch also keeps to one thread there, which is the fastest for small networks and makes
+    With `one_thread`, PyTorch also keeps to that, which is the fastest for small networks and makes
     sums independent of the number of cores. A GPU's generator is kept private in the same way.
     """
 
-    def __init__(self, seed: int, device: torch.device = CPU) -> None:
-        self._seed = seed
+    def __init__(self, seed: int, device: torch.device = CPU, *, one_thread: bool = True) -> None:
+        self._seed, self._one_thread = seed, one_thread
         self._states: tuple[Any, ...] = (
             torch.Generator().manual_seed(seed).get_state(),
             np.random.MT19937(seed),
@@ -56,7 +56,7 @@ class Isolation:
     @contextmanager
     def active(self) -> Iterator[None]:
         with _GLOBALS, torch.enable_grad():
-            threads = torch.get_num_threads()
+            threads = torch.get_num_threads() if self._one_thread else 1  # 1: nothing to change
             outside = _swap(self._states, self._device)
             try:
                 if threads != 1:

@@ -10,21 +10,20 @@ from typing import Any
 import numpy as np
 
 from rlcourse._util.devices import find
-from rlcourse.envs.tasks import EnvSource, bare_id
+from rlcourse.envs.tasks import bare_id
 from rlcourse.errors import UsageError
 from rlcourse.runs import storage
 from rlcourse.runs.catalog import LessonSource, find_lesson, is_lesson
 from rlcourse.runs.fingerprints import acts_the_same
 from rlcourse.runs.identity import Origin, demos_change, refuse_changes
+from rlcourse.runs.kinds import Task, kind_of
 from rlcourse.runs.run import Run
 
 _ACTS = "the agent acts differently"
 _UPDATES_REPLAYED = 10
 
 
-def saved_run(
-    path: Path, env: EnvSource | None, lesson: LessonSource | None, device: str | None
-) -> Run:
+def saved_run(path: Path, env: Task | None, lesson: LessonSource | None, device: str | None) -> Run:
     """A change to what the caller has named is warned of. A change to the rest is refused."""
     saved = storage.read(path)
     if lesson is None and not is_lesson(saved.lesson):
@@ -38,7 +37,9 @@ def saved_run(
             "run.act in your own loop."
         )
     found = find_lesson(saved.lesson if lesson is None else lesson)
-    origin = Origin(found, _saved_task(saved) if env is None else env)
+    kind = kind_of(found.Config)
+    given = _trusted(kind.saved_in(saved)) if env is None else env
+    origin = Origin(found, kind.chosen(found.Config, given, {}))
     task, code = origin.task_change(saved.origin), origin.lesson_change(saved.origin)
     if task and env is None:
         named = f"env={saved.env!r}, or --env {saved.env}"
@@ -131,16 +132,16 @@ def _open(path: Path, saved: storage.Saved, origin: Origin, device: str | None) 
     return run
 
 
-def _saved_task(saved: storage.Saved) -> str:
-    if saved.env is None:
+def _trusted(task: Task | None) -> Task:
+    if task is None:
         raise UsageError(
             "This run's task was made by a function, and code is not saved. Pass it again: "
-            "rlcourse.load(folder, env=make_env)."
+            "rlcourse.load(folder, env=make_env), or env=task for a TextTask."
         )
-    module = saved.env.rpartition(":")[0]
+    module = task.rpartition(":")[0] if isinstance(task, str) else ""
     if module and module not in sys.modules:
         raise UsageError(
             f"This run's task needs the module {module!r}, and a saved file may not choose code to "
-            f"run. If you trust it, name the task: --env {saved.env}, or env={saved.env!r}."
+            f"run. If you trust it, name the task: --env {task}, or env={task!r}."
         )
-    return saved.env
+    return task

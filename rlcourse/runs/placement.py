@@ -22,8 +22,14 @@ class Choice(NamedTuple):
         return f"Training on {where}: {self.reason}."
 
 
-def choose(config: BaseConfig, observation_space: Space) -> Choice:
-    """Where `config.device` puts a run, and why."""
+def heavy_work(config: BaseConfig, observation_space: Space) -> str:
+    if ObservationCodec(observation_space).images:
+        return "images"
+    return f"layers of {config.hidden_size} units" if config.hidden_size >= _WIDE else ""
+
+
+def choose(config: BaseConfig, work: str) -> Choice:
+    """Where `config.device` puts a run, and why. `work` is what a GPU would pay for, if any."""
     if config.cpu_only:
         reason = f"{config.lesson} is CPU-only, because {config.cpu_only}"
         if config.device not in ("auto", "cpu"):
@@ -33,11 +39,7 @@ def choose(config: BaseConfig, observation_space: Space) -> Choice:
         if (device := find(config.device)) is None:
             raise UsageError(f"device={config.device}, but {_absence(config.device)}")
         return Choice(device, f"you asked for device={config.device}")
-    if ObservationCodec(observation_space).images:
-        work = "images"
-    elif config.hidden_size >= _WIDE:
-        work = f"layers of {config.hidden_size} units"
-    else:
+    if not work:
         return Choice(CPU, "networks this small would gain nothing from a GPU")
     if device := find("cuda") or find("mps"):
         return Choice(device, f"it pays for {work}")

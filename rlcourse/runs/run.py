@@ -4,7 +4,7 @@ import math
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
@@ -19,21 +19,19 @@ from rlcourse.agent import acting
 from rlcourse.config import BaseConfig, Setting
 from rlcourse.data import Progress
 from rlcourse.demos.sources import DemoSource
-from rlcourse.envs import Envs
-from rlcourse.envs.spaces import ActionCodec, ObservationCodec
-from rlcourse.envs.tasks import EnvSource
-from rlcourse.envs.views import view_of
+from rlcourse.envs.tasks import id_of
 from rlcourse.errors import NonFiniteError, UsageError
 from rlcourse.runs import budget, extras, fingerprints, placement, storage, untrained
-from rlcourse.runs.evaluation import Evaluation, evaluate
+from rlcourse.runs.evaluation import Evaluation
 from rlcourse.runs.history import History
 from rlcourse.runs.identity import Origin
 from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
+from rlcourse.runs.kinds import Task, kind_of
 from rlcourse.runs.lesson import Lesson
 from rlcourse.runs.lock import FolderLocks
-from rlcourse.runs.opening import open_task
 from rlcourse.runs.state import restore, snapshot
 from rlcourse.runs.tensorboard import Board
+from rlcourse.text.tasks import Sample
 from rlcourse.workers import WorkerConfig
 
 SEED = Setting(low=0, high=2**32 - 1, kind=int)
@@ -48,14 +46,15 @@ class Run:
     def __init__(
         self,
         lesson: Lesson,
-        env: EnvSource,
+        env: Task,
         seed: int,
         config: BaseConfig,
         saved: storage.Saved | None = None,
         demos: DemoSource | None = None,
         origin: Origin | None = None,
     ) -> None:
-        self.env, self.config, self.demos = env, config, demos
+        self.env: Any = env
+        self.config, self.demos = config, demos
         self.seed: int = SEED.parse("seed", seed)
         self.history = saved.history if saved else History()
         self.changes: list[dict[str, Any]] = saved.changes if saved else []
@@ -73,17 +72,17 @@ class Run:
         self._saved_at = time.monotonic()
         # A loaded run starts new episodes, from new streams so that it repeats nothing.
         done = self.history.metrics.rows
-        self._isolation = Isolation(derive_seed(self.seed, Purpose.TRAINING, done))
+        self._isolation = Isolation(
+            derive_seed(self.seed, Purpose.TRAINING, done), one_thread=config.keeps_one_thread()
+        )
         with self._isolation.active():
             seed = derive_seed(self.seed, Purpose.ENVIRONMENTS, done)
-            spaces = saved.spaces if saved else None
-            self._envs = envs = open_task(env, config.copies_in_run(), seed, spaces)
-            self.placement = placement.choose(config, envs.observation_space)
+            self._task = kind_of(config)(env, config, seed, saved)
+            self._envs = envs = self._task.envs
+            self.placement = placement.choose(config, self._task.heavy_work(config))
             self._refuse_if_too_large(config)
-            self.agent = lesson.Agent(envs.observation_space, envs.action_space, config)
+            self.agent = self._task.new_agent(lesson, config)
         keep_freed_blocks()
-        self._observations = ObservationCodec(envs.observation_space)
-        self._actions = ActionCodec(envs.action_space)
         self._envs_in_doubt = False
         self._first_seen = envs.observations[:_OBSERVATIONS_KEPT]
         if saved:
@@ -102,19 +101,24 @@ class Run:
         return self.placement.device
 
     @property
-    def envs(self) -> Envs:
-        """The copies that it trains on."""
+    def envs(self) -> Any:
+        """The copies that it trains on, or a language model's source of prompts."""
         return self._envs
 
     @property
+    def samples(self) -> Sequence[Sample]:
+        """A few of a language model's completions from the latest update."""
+        return self._task.samples
+
+    @property
     def step(self) -> int:
-        """Environment steps so far. Behavioural cloning counts gradient steps."""
+        """Environment steps so far. Some lessons count other things: see `config.counts`."""
         return self.agent.step
 
     @property
     def task(self) -> str:
         """The task's id, or the name of the callable that makes it."""
-        return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", "env")
+        return id_of(self.env) or getattr(self.env, "__name__", "env")
 
     def __repr__(self) -> str:
         return (
@@ -221,7 +225,7 @@ class Run:
             self._end_updates()
 
     def _refuse_if_too_large(self, config: BaseConfig) -> None:
-        budget.refuse_if_too_large(config, self._envs.observation_space, self.device == devices.CPU)
+        self._task.refuse_if_too_large(config, self.device == devices.CPU)
 
     @property
     def first_settings(self) -> dict[str, Any]:
@@ -235,14 +239,9 @@ class Run:
 
     @torch.no_grad()
     def act(self, observation: Any, *, greedy: bool = True) -> Any:
-        """One observation from the task, to one action for its `step`."""
-        row = torch.from_numpy(self._observations.encode(observation))
-        if not row.isfinite().all():
-            raise NonFiniteError("The observation holds a NaN or an infinity.")
+        """One observation from the task, to one action for its `step`. Or prompt to completion."""
         with devices.default(self.device), acting(self.agent):
-            policy = self.agent.policy(row[None].to(self.device))
-            action = policy.mode() if greedy else policy.sample()
-        return self._actions.unbatch(self._actions.decode(action.cpu().numpy()))[0]
+            return self._task.act(self.agent, self.config, observation, greedy)
 
     def evaluate(
         self,
@@ -252,19 +251,13 @@ class Run:
         greedy: bool = True,
         max_steps: int | None = None,
     ) -> Evaluation:
-        """Play Gymnasium's own task. Episode i starts from `env.reset(seed=seed + i)`."""
+        """Play Gymnasium's own task. Episode i starts from `env.reset(seed=seed + i)`.
+
+        A language model completes `episodes` of its prompts, or judges all its held-out pairs.
+        """
         episodes, seed = COUNT.parse("episodes", episodes), SEED.parse("seed", seed)
         max_steps = None if max_steps is None else COUNT.parse("max_steps", max_steps)
-        return evaluate(
-            self.agent,
-            self.env,
-            episodes,
-            seed,
-            greedy,
-            max_steps,
-            view=view_of(self._envs.observation_space),
-            singly=self.config.num_envs == 1,
-        )
+        return self._task.evaluate(self.agent, self.config, episodes, seed, greedy, max_steps)
 
     def save(self, folder: str | PathLike[str] | None = None) -> None:
         """Write the run to its folder, or to a new one, which becomes its folder."""
@@ -276,7 +269,7 @@ class Run:
                 storage.refuse_to_overwrite(target)
             else:
                 storage.refuse_if_replaced(target, self._stamps)
-            storage.write(target, self._saved(self._stamps))
+            self._write(target, self._stamps)
             if self.folder not in (None, target):
                 warnings.warn(
                     f"The run has moved from {self.folder} to {target}, which further training "
@@ -296,7 +289,11 @@ class Run:
         with self._locks.holding(target):
             if storage.saved_stamp(target) not in self._snapshots:
                 storage.refuse_to_overwrite(target)
-            storage.write(target, self._saved(self._snapshots))
+            self._write(target, self._snapshots)
+
+    def _write(self, folder: Path, stamps: set[str]) -> None:
+        storage.write(folder, self._saved(stamps))
+        self._task.save_beside(self.agent, folder)
 
     def _saved(self, stamps: set[str]) -> storage.Saved:
         stamps.add(stamp := uuid.uuid4().hex)
@@ -305,22 +302,23 @@ class Run:
             warnings.warn(
                 f"{', '.join(unsaved)} cannot be saved, so a loaded run will have what __init__ "
                 "gives it. Keep state in numbers, text, arrays, tensors, lists, dicts or modules.",
-                stacklevel=3,
+                stacklevel=4,
             )
         seen = [self._first_seen, self._envs.observations[:_OBSERVATIONS_KEPT].cpu()]
         return storage.Saved(
             lesson=self.config.lesson,
-            env=self.env if isinstance(self.env, str) else None,
+            env=id_of(self.env),
             seed=self.seed,
             settings=vars(self.config),
             changes=self.changes,
-            spaces=self._spaces() | {"view": view_of(self._envs.observation_space)},
+            spaces=self._task.spaces(),
             agent=snapshot(self.agent),
             history=self.history,
             stamp=stamp,
             origin=(self.inherited or self.origin.prints) | {"swaps": self._swaps},
             acts=fingerprints.of_agent(self.agent, torch.cat(seen)),
             extras=data,
+            task=self._task.data(),
         )
 
     def close(self) -> None:
@@ -328,17 +326,12 @@ class Run:
         self._end_updates()
         self._envs.close()
 
-    def _spaces(self) -> dict[str, Any]:
-        return {"observation": self._observations.describe(), "action": self._actions.describe()}
-
     def _restore(self, saved: storage.Saved) -> None:
-        for name, layout in self._spaces().items():
-            if saved.spaces.get(name) != layout:
-                space = getattr(self._envs, f"{name}_space")
-                raise UsageError(
-                    f"The saved agent was not trained on the {name} space of {self.task}, "
-                    f"{space}. Load it with the task that it learned."
-                )
+        if misfit := self._task.misfit(saved.spaces):
+            raise UsageError(
+                f"The saved agent was not trained on the {misfit[0]} space of {self.task}, "
+                f"{misfit[1]}. Load it with the task that it learned."
+            )
         try:
             extras.put_back(self.agent, saved.extras)
             restore(self.agent, saved.agent)

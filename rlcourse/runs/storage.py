@@ -26,7 +26,9 @@ from rlcourse.runs.history import History, Table
 
 FORMAT = 1
 SETTINGS, CHECKPOINT = "settings.json", "checkpoint.npz"
-_FILES = (SETTINGS, CHECKPOINT, "metrics.csv", "episodes.csv")
+ADAPTER = "adapter"  # a folder for from_pretrained, if a real language model was trained
+_FILES = (SETTINGS, CHECKPOINT, "metrics.csv", "episodes.csv", ADAPTER)
+_OPTIONAL = ("origin", "extras", "task")
 _FIELDS = {"lesson": str, "env": str | None, "seed": int, "settings": dict, "changes": list}
 _DAMAGE: tuple[type[Exception], ...] = (zipfile.BadZipFile, zlib.error, tokenize.TokenError)
 _DAMAGE += (OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError, SyntaxError)
@@ -46,10 +48,11 @@ class Saved:
     agent: dict[str, np.ndarray]
     history: History
     stamp: str  # tells one save from another
-    # Runs saved by the first release lack these three.
+    # Runs saved by the first release lack these four.
     origin: dict[str, Any] = field(default_factory=dict)  # fingerprints of its lesson and task
     acts: dict[str, np.ndarray] = field(default_factory=dict)  # and of the agent
     extras: dict[str, Any] = field(default_factory=dict)  # a learner's own data on the agent
+    task: dict[str, Any] = field(default_factory=dict)  # a task that is data, such as pairs
 
 
 def first_settings(settings: dict[str, Any], changes: list[dict[str, Any]]) -> dict[str, Any]:
@@ -111,7 +114,7 @@ def write(folder: Path, saved: Saved) -> None:
     info = {"format": FORMAT, "step": int(saved.agent["step"]), "stamp": saved.stamp}
     arrays["info"] = np.array(json.dumps({**info, "spaces": saved.spaces}))
     arrays |= {f"acts/{name}": values for name, values in saved.acts.items()}
-    for name in ("origin", "extras"):
+    for name in _OPTIONAL:
         arrays[name] = np.frombuffer(json.dumps(getattr(saved, name)).encode(), np.uint8)
     for title, table in tables.items():
         arrays |= {f"{title}/{name}": values for name, values in table.items()}
@@ -144,7 +147,7 @@ def read(folder: Path) -> Saved:
     with _checkpoint(folder) as (archive, info):
         fields = {name: settings[name] for name in _FIELDS}
         fields |= {"spaces": dict(info["spaces"]), "stamp": info["stamp"]}
-        fields |= {name: _json(archive, name) for name in ("origin", "extras")}
+        fields |= {name: _json(archive, name) for name in _OPTIONAL}
         fields["acts"] = _group(archive, "acts")
         return Saved(**fields, agent=_group(archive, "agent"), history=_history(archive))
 

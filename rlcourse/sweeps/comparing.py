@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from rlcourse.envs.tasks import EnvSource
 from rlcourse.errors import UsageError, WorkerError
 from rlcourse.runs.api import Folder, finished, start
 from rlcourse.runs.catalog import LessonSource, find_lesson
 from rlcourse.runs.history import History
+from rlcourse.runs.kinds import Task
 from rlcourse.sweeps.driver import sweep
 from rlcourse.sweeps.seeds import over_seeds
 from rlcourse.sweeps.statistics import Outcome
@@ -21,7 +21,7 @@ from rlcourse.sweeps.trials import folder_name
 
 def compare(
     lesson: LessonSource,
-    env: EnvSource,
+    env: Task | None,
     variants: Mapping[str, Mapping[str, Any]],
     *,
     seeds: Iterable[int] = range(5),
@@ -63,7 +63,7 @@ def compare(
 
 
 def _trained(
-    lesson: LessonSource, env: EnvSource, settings: dict[str, Any], seed: int
+    lesson: LessonSource, env: Task | None, settings: dict[str, Any], seed: int
 ) -> tuple[History, float]:
     with closing(finished(start(lesson, env, seed=seed, **settings))) as run:
         return run.history, run.evaluate().mean
@@ -71,7 +71,7 @@ def _trained(
 
 def _kept(
     lesson: LessonSource,
-    env: EnvSource,
+    env: Task | None,
     settings: dict[str, Any],
     seeds: list[int],
     out: Path,

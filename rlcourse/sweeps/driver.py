@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from rlcourse.config import Setting
-from rlcourse.envs.tasks import EnvSource
 from rlcourse.errors import UsageError
 from rlcourse.figures.progress import in_notebook
 from rlcourse.runs.api import Folder, start
-from rlcourse.runs.catalog import LessonSource, default_task, find_lesson
-from rlcourse.runs.identity import Origin
+from rlcourse.runs.catalog import LessonSource, find_lesson
+from rlcourse.runs.kinds import Task
 from rlcourse.runs.lock import FolderLocks
 from rlcourse.runs.run import SEED
 from rlcourse.sweeps.crew import CREW
@@ -30,7 +29,7 @@ SEEDS = Setting(low=1, high=10_000, kind=int)
 
 def sweep(
     lessons: LessonSource | Sequence[LessonSource],
-    env: EnvSource | None = None,
+    env: Task | None = None,
     *,
     out: Folder,
     seeds: int | Iterable[int] = 5,
@@ -103,22 +102,22 @@ def _grid(vary: Mapping[str, Any], shared: dict[str, Any]) -> dict[str, list[Any
 
 def _plan(
     lessons: list[LessonSource],
-    env: EnvSource | None,
+    env: Task | None,
     root: Path,
     seeds: list[int],
     grid: dict[str, list[Any]],
     shared: dict[str, Any],
 ) -> Iterator[Trial]:
     """Every mistake that can be seen in advance is refused here, before anything is trained."""
-    env = default_task(find_lesson(lessons[0]).Config) if env is None else env
     for lesson in lessons:
-        origin = Origin(find_lesson(lesson), env)
-        origin.lesson.Config.refuse_unknown(grid)
+        origin = None
+        find_lesson(lesson).Config.refuse_unknown(grid)
         for values in product(*grid.values()):
             arguments = shared | dict(zip(grid, values, strict=True))
             checked = {name: v for name, v in arguments.items() if name != "tensorboard"}
             with closing(start(lesson, env, **checked)) as blank:
                 config = blank.config
+            origin = origin if origin and origin.env == blank.env else blank.origin
             varied = {name: getattr(config, name) for name in grid}
             label = " ".join(
                 [config.lesson, *(f"{name}={value}" for name, value in varied.items())]
@@ -129,6 +128,9 @@ def _plan(
             config = config.changed(**kept)
             for seed in seeds:
                 folder = root / folder_name(label) / f"seed={seed}"
-                trial = Trial(label, varied, seed, folder, lesson, env, arguments, config, kept)
+                trial = Trial(
+                    label, varied, seed, folder, lesson, blank.env, arguments, config, kept
+                )
                 refuse_stale(trial, origin, blank.envs)
                 yield trial
+        env = blank.env if env is None else env  # the later lessons get the first one's task

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 from rlcourse._util.memory import total_memory
 from rlcourse.config import Setting
-from rlcourse.envs.tasks import EnvSource
 from rlcourse.errors import CourseError, UsageError, WorkerError
 from rlcourse.runs.run import COUNT
 from rlcourse.workers.parcels import opened, parcel
@@ -49,7 +48,7 @@ class Runner:
         self._idle: list[int] = []
         self._started = 0
 
-    def results(self, calls: Sequence[Callable[[], T]], env: EnvSource | None = None) -> list[T]:
+    def results(self, calls: Sequence[Callable[[], T]], env: object = None) -> list[T]:
         """What each call returns, in order. The first to fail ends them all."""
         found = {}
         with closing(self.outcomes(calls, env)) as arriving:
@@ -60,7 +59,7 @@ class Runner:
         return [found[index] for index in range(len(calls))]
 
     def outcomes(
-        self, calls: Sequence[Callable[[], T]], env: EnvSource | None = None
+        self, calls: Sequence[Callable[[], T]], env: object = None
     ) -> Generator[tuple[int, T | Failure], None, None]:
         """Each call's place and result, as they finish. Workers get `env`'s registration."""
         if self._on == "inline" or not calls:

@@ -10,10 +10,10 @@ from typing import Any
 from rlcourse._aliases import old_attributes
 from rlcourse._util.files import replacing
 from rlcourse.config import BaseConfig
-from rlcourse.envs.tasks import EnvSource
 from rlcourse.runs import storage
 from rlcourse.runs.api import start
 from rlcourse.runs.catalog import LessonSource
+from rlcourse.runs.kinds import Task
 from rlcourse.runs.run import Run
 
 _SCORE = "score.json"
@@ -27,7 +27,7 @@ class Trial:
     seed: int
     folder: Path
     lesson: LessonSource
-    env: EnvSource
+    env: Task
     arguments: dict[str, Any]  # the rest of those of `rlcourse.start`
     config: BaseConfig  # what they come to
     kept: dict[str, Any] = field(default_factory=dict)  # those that come from earlier runs

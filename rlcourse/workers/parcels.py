@@ -9,14 +9,14 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlcourse.envs.arcade import register_family
-from rlcourse.envs.tasks import EnvSource, bare_id
+from rlcourse.envs.tasks import bare_id
 from rlcourse.errors import UsageError
 from rlcourse.workers.wire import pack, unpack
 
 Parcel = tuple[bytes, bytes]
 
 
-def parcel(item: Any, env: EnvSource | None) -> Parcel:
+def parcel(item: Any, env: object) -> Parcel:
     """`item` for another process, after what that process must know to open it."""
     # A notebook's cells exist only in this cache, and a traceback should show their lines.
     cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
@@ -50,13 +50,14 @@ def register(specs: list[EnvSpec]) -> None:
     gymnasium.registry.update({spec.id: spec for spec in specs})
 
 
-def _registration(env: EnvSource | None) -> EnvSpec | None:
+def _registration(env: object) -> EnvSpec | None:
     """A task that was registered in a cell or a script is unknown to a new process."""
     if not isinstance(env, str):
         return None
     if bare_id(env) not in gymnasium.registry:
         register_family(bare_id(env))
-    return _portable(gymnasium.spec(bare_id(env)))
+    spec = gymnasium.registry.get(bare_id(env))  # a language model's task has none
+    return spec and _portable(spec)
 
 
 def _portable(spec: EnvSpec) -> EnvSpec:

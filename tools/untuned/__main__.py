@@ -4,7 +4,7 @@ import argparse
 import statistics
 from functools import partial
 
-from rlcourse.course import LESSONS
+from rlcourse.course import SPECS
 from rlcourse.sweeps import over_seeds
 from tools.benchmark import SEEDS
 from tools.pages import markdown_table, publish, published_rows
@@ -21,21 +21,24 @@ def row(lesson: str, seeds: range) -> list[str]:
     return [lesson, *(cells.get(task, "") for task in TASKS)]
 
 
+PLAYERS = [name for name, spec in SPECS.items() if spec.actions]  # of Gymnasium's environments
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tools.untuned", description=__doc__)
     parser.add_argument("lessons", nargs="*", metavar="LESSON", help="default: all")
     parser.add_argument("--seeds", type=int, default=3, choices=range(1, len(SEEDS) + 1))
     options = parser.parse_args()
-    if unknown := set(options.lessons) - set(LESSONS):
-        parser.error(f"no lesson {', '.join(sorted(unknown))}: choose from {', '.join(LESSONS)}")
+    if unknown := set(options.lessons) - set(PLAYERS):
+        parser.error(f"no lesson {', '.join(sorted(unknown))}: choose from {', '.join(PLAYERS)}")
     header, rows = ["Lesson", *TASKS], {}
     print(*header, sep=" | ")
-    for lesson in options.lessons or LESSONS:
+    for lesson in options.lessons or PLAYERS:
         if any(applies(lesson, task) for task in TASKS):
             rows[lesson] = row(lesson, SEEDS[: options.seeds])
             print(*rows[lesson], sep=" | ", flush=True)
     rows = {cells[0]: cells for cells in published_rows("suite")} | rows
-    publish("suite", markdown_table(header, [rows[name] for name in LESSONS if name in rows]))
+    publish("suite", markdown_table(header, [rows[name] for name in PLAYERS if name in rows]))
 
 
 if __name__ == "__main__":

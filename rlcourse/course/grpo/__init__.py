@@ -1,0 +1,117 @@
+"""GRPO: the exercises, and the mistakes that people make in them."""
+
+from torch import tensor
+
+from rlcourse.checks.exercise import Exercise, numbers
+from rlcourse.checks.procedure import slips
+from rlcourse.course._spec import LessonSpec
+from rlcourse.course.grpo import plain
+from rlcourse.course.grpo.solutions import advantages_of, clipped, k3, mask_of
+
+_TOKENS = {
+    "log_probs": numbers(4, 4, seed=0) / 3 - 1,
+    "old_log_probs": numbers(4, 4, seed=1) / 3 - 1,
+}
+
+EXERCISES = {
+    "sample_completions": plain.SAMPLE_COMPLETIONS,
+    "completion_mask": Exercise(
+        mask_of,
+        [
+            {"completions": tensor([[4, 7, 9, 9, 9]]), "end": 9},
+            {"completions": tensor([[0, 0, 0, 0], [3, 1, 2, 5], [4, 4, 2, 0]]), "end": 0},
+            {"completions": tensor([[5, 2, 2], [0, 7, 2], [2, 2, 2], [1, 1, 0]]), "end": 2},
+        ],
+        slips(
+            mask_of,
+            {
+                "no end": "The first end token is masked too. The model chose it, and without it "
+                "stopping is never learned.",
+                "inverted": "The flags are the wrong way round. True marks a token that counts.",
+                "axis": "This counts the end tokens down the batch. Count along each row: dim=1.",
+                "lost row": "A row with no end token comes out wrong. It was cut off, and all its "
+                "tokens count.",
+            },
+        ),
+    ),
+    "token_log_probs": plain.TOKEN_LOG_PROBS,
+    "group_advantages": Exercise(
+        advantages_of,
+        [
+            {"rewards": tensor([[1.0, 0.0, 0.0, 0.0]]), "scale": False},
+            {"rewards": tensor([[1.0, 0.0, 0.0, 0.0]]), "scale": True},
+            {"rewards": tensor([[1.0, 1.0, 1.0], [0.0, 2.0, 7.0], [0.0, 0.0, 0.0]]), "scale": True},
+            {"rewards": numbers(3, 5, seed=0), "scale": False},
+            {"rewards": numbers(4, 4, seed=1), "scale": True},
+        ],
+        slips(
+            advantages_of,
+            {
+                "batch": "The statistics are those of the whole batch. Each row has its own.",
+                "batch deviation": "The deviation is that of the whole batch. Take each row's.",
+                "axis": "The statistics go down the columns. A group is a row: dim=1.",
+                "nan": "A group whose rewards are all equal gives 0 / 0. Its advantages are 0.",
+                "population": "This deviation divides by G. Use the sample's, which divides by "
+                "G - 1, as torch.std does.",
+                "always": "This divides by the deviation even when scale is False.",
+                "never": "This never divides by the deviation. It should when scale is True.",
+                "uncentred": "The group's mean is not subtracted.",
+            },
+        ),
+        shape_hint="With keepdim=True, a statistic of each row is [N, 1].",
+        tolerance=1e-3,  # so 1e-4 may be added to the deviation
+    ),
+    "clipped_losses": Exercise(
+        clipped,
+        [
+            {"log_probs": tensor([[-1.0, -0.5]]), "old_log_probs": tensor([[-1.0, -1.0]])}
+            | {"advantages": tensor([2.0]), "clip": 0.2},
+            _TOKENS | {"advantages": tensor([1.5, -0.5, -2.0, 1.0]), "clip": 0.2},
+            _TOKENS | {"advantages": tensor([-1.0, 0.7, 2.0, -0.3]), "clip": 0.35},
+        ],
+        slips(
+            clipped,
+            {
+                "sign": "This is the objective. The loss is minus that.",
+                "unclipped": "Nothing is clipped.",
+                "clamp only": "This takes the clipped term alone. Take the smaller of the two.",
+                "maximum": "This takes the larger of the two terms. Take the smaller, then negate.",
+                "columns": "The advantages run along the tokens. Each row has one: [:, None].",
+                "inverted": "The ratio is upside down. The new log-probability comes first.",
+                "mean": "This averages the losses. Return one for each token.",
+            },
+        ),
+        differentiate=("log_probs",),
+        shape_hint="With [:, None], the advantages become [B, 1].",
+    ),
+    "kl_estimates": Exercise(
+        k3,
+        [
+            {"log_probs": tensor([[0.5]]).log(), "reference_log_probs": tensor([[0.25]]).log()},
+            {"log_probs": _TOKENS["log_probs"], "reference_log_probs": _TOKENS["old_log_probs"]},
+        ],
+        {
+            "This is k1, the gap itself.": lambda mine, theirs: mine - theirs,
+            "This is k2.": lambda mine, theirs: (mine - theirs).square() / 2,
+            "The gap has the wrong sign. It is the model's minus the reference's.": (
+                lambda mine, theirs: k3(theirs, mine)
+            ),
+            "The 1 is not subtracted, so equal models do not get 0.": lambda a, b: k3(a, b) + 1,
+            "This averages the estimates. Return one for each token.": lambda a, b: k3(a, b).mean(),
+        },
+        differentiate=("log_probs",),
+    ),
+    "plain_update": plain.UPDATE,
+}
+
+SPEC = LessonSpec(
+    title="GRPO",
+    notebook="electives/grpo.ipynb",
+    prerequisites=("reinforce",),
+    minutes=180,
+    writes="Sampling, token log-probabilities, group advantages, the KL, the update",
+    learns="To show its working",
+    exercises=EXERCISES,
+    targets={"Sums-v0": 0.9},
+    quick={"total_steps": 96, "prompts": 4, "group_size": 4},
+)

@@ -1,0 +1,159 @@
+"""Generated from notebooks/electives/dpo.ipynb by tools/sync.py. Edit the notebook."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from rlcourse.config import setting
+from rlcourse.data import Progress
+from rlcourse.lessons import grpo
+from rlcourse.text import LanguageModel, Prompts, TextConfig
+from rlcourse.text.pairs import Pair, Pairs
+
+
+class Preferences(NamedTuple):
+    prompts: Tensor  # [B, P]
+    chosen: Tensor  # [B, L]
+    rejected: Tensor  # [B, L]
+
+
+def labelled(groups: grpo.Groups) -> Preferences:
+    """The best and the worst of each group, unless the two are tied."""
+    count, size = groups.rewards.shape
+    (high, best), (low, worst) = groups.rewards.max(dim=1), groups.rewards.min(dim=1)
+    firsts = torch.arange(count) * size  # the row at which each group begins
+    best, worst = (firsts + best)[high > low], (firsts + worst)[high > low]
+    return Preferences(groups.prompts[best], groups.completions[best], groups.completions[worst])
+
+
+def preference_loss(chosen_rewards: Tensor, rejected_rewards: Tensor) -> Tensor:
+    """One number, from the rewards [B] of each pair's two completions."""
+    return -logsigmoid(chosen_rewards - rejected_rewards).mean()
+
+
+def optimal_policy(reference_log_probs: Tensor, rewards: Tensor, beta: float) -> Tensor:
+    """Probabilities [..., K] of K completions, from two tensors of that shape."""
+    return (reference_log_probs + rewards / beta).softmax(dim=-1)
+
+
+def implicit_rewards(
+    log_probs: Tensor, reference_log_probs: Tensor, mask: Tensor, beta: float
+) -> Tensor:
+    """One reward [B] for each completion, from its tokens' log-probabilities and flags [B, L]."""
+    return beta * ((log_probs - reference_log_probs) * mask).sum(dim=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(TextConfig):
+    lesson: ClassVar = "dpo"
+    presets: ClassVar = {"Sums-v0": {}}  # the defaults were tuned on it
+    counts: ClassVar = "pairs"
+    inherited_needs: ClassVar = {"group_size": "pairs="}
+    with_real_model: ClassVar = {
+        **{"total_steps": 800, "prompts": 8, "max_tokens": 64},
+        **{"learning_rate": 1e-4, "micro_batch": 4},
+    }
+
+    total_steps: int = setting(
+        1280, "Pairs to draw, ties included", 1, 10**10 - 1, slider=(100, 20_000), log=True
+    )
+    prompts: int = 16
+    group_size: int = 4
+    learning_rate: float = 1.5e-4
+    learning_rate_floor: float = 0.1
+    beta: float = setting(0.1, "Weight of the KL", 1e-4, 100, slider=(0.01, 10), log=True)
+    pairs: str | Path = setting("", "A JSONL file of prompt, chosen and rejected", fixed=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "pairs", self.text_of("pairs"))
+
+    def main_curve(self) -> tuple[str, str]:
+        return ("accuracy", "accuracy on training pairs") if self.pairs else super().main_curve()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlainConfig(Config):
+    unread: ClassVar = ("micro_batch",)
+
+
+def pair_rewards(agent: "Agent", batch: Preferences, beta: float) -> tuple[Tensor, Tensor]:
+    """The implicit rewards [B] of the chosen completions, and of the rejected ones."""
+    rewards = []
+    for completions in (batch.chosen, batch.rejected):
+        log_probs = grpo.token_log_probs(agent.model, batch.prompts, completions, 1.0)
+        reference = grpo.token_log_probs(agent.reference, batch.prompts, completions, 1.0)
+        mask = grpo.completion_mask(completions, agent.model.end)
+        rewards.append(implicit_rewards(log_probs, reference, mask, beta))
+    return rewards[0], rewards[1]
+
+
+def encoded(model: LanguageModel, pairs: Sequence[Pair]) -> Preferences:
+    prompts, chosen, rejected, _ = zip(*pairs, strict=True)
+    return Preferences(model.encode(prompts), *model.encode_completions(chosen + rejected).chunk(2))
+
+
+class Agent(grpo.Agent):
+    def agreement(self, pairs: Sequence[Pair]) -> Tensor:
+        """[B]: 1 where the chosen one has the higher implicit reward, 0 if not, 0.5 for a tie."""
+        chosen, rejected = pair_rewards(self, encoded(self.model, pairs), beta=1.0)
+        return ((chosen - rejected).sign() + 1) / 2
+
+
+@torch.no_grad()
+def diagnostics(chosen: Tensor, rejected: Tensor) -> dict[str, float]:
+    return {
+        "loss": preference_loss(chosen, rejected).item(),
+        "accuracy": ((chosen - rejected).sign().mean().item() + 1) / 2,
+        "chosen_reward": chosen.mean().item(),
+        "rejected_reward": rejected.mean().item(),
+    }
+
+
+def plain_update(agent: Agent, batch: Preferences, config: Config) -> dict[str, float]:
+    chosen, rejected = pair_rewards(agent, batch, config.beta)
+    loss = preference_loss(chosen, rejected)
+    agent.optimizer.minimize(loss, agent.rate(config), config.max_grad_norm)
+    return diagnostics(chosen, rejected)
+
+
+def next_batch(agent: Agent, task: Prompts | Pairs, config: Config) -> Preferences:
+    """New pairs. For the figure alone, the model that learns is also tried out."""
+    agent.step += config.prompts
+    if isinstance(task, Pairs):
+        return encoded(agent.model, task.draw(config.prompts))
+    grpo.sample_groups(agent.model, task, config, group_size=1)
+    return labelled(grpo.sample_groups(agent.reference, task, config, log=False))
+
+
+def plain_train(agent: Agent, task: Prompts | Pairs, config: Config) -> Iterator[Progress]:
+    while True:
+        batch = next_batch(agent, task, config)
+        yield Progress(agent.step, plain_update(agent, batch, config) if len(batch.chosen) else {})
+
+
+def update(agent: Agent, batch: Preferences, config: Config) -> dict[str, float]:
+    count = len(batch.chosen)
+    rewards = torch.zeros(2, count)
+
+    def loss_of(rows: slice) -> Tensor:
+        part = Preferences(*(column[rows] for column in batch))
+        chosen, rejected = pair_rewards(agent, part, config.beta)
+        rewards[:, rows] = torch.stack([chosen, rejected]).detach()
+        return preference_loss(chosen, rejected) * len(chosen) / count
+
+    size = config.micro_batch
+    parts = (loss_of(slice(first, first + size)) for first in range(0, count, size))
+    agent.optimizer.minimize_sum(parts, agent.rate(config), config.max_grad_norm)
+    return diagnostics(*rewards)
+
+
+def train(agent: Agent, task: Prompts | Pairs, config: Config) -> Iterator[Progress]:
+    while True:
+        batch = next_batch(agent, task, config)
+        yield Progress(agent.step, update(agent, batch, config) if len(batch.chosen) else {})

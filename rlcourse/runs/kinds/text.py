@@ -1,0 +1,166 @@
+"""Prompts and a reward, or pairs from a file, for a language model."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlcourse._util import devices
+from rlcourse.agent import BaseAgent, acting
+from rlcourse.config import BaseConfig
+from rlcourse.errors import UsageError
+from rlcourse.runs import fingerprints
+from rlcourse.runs.evaluation import Accuracy, Evaluation
+from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
+from rlcourse.runs.kinds.base import OpenTask, Task
+from rlcourse.runs.lesson import Lesson
+from rlcourse.runs.storage import ADAPTER, Saved
+from rlcourse.text import LanguageModel, Prompts, TextAgent, TextConfig, TextTask, sums
+from rlcourse.text.hub import HubModel
+from rlcourse.text.pairs import Pair, Pairs, PairsTask, read_pairs
+from rlcourse.text.tasks import Sample, refuse_unless_prompt
+from rlcourse.text.transformer import Transformer
+
+
+class OpenText(OpenTask):
+    @classmethod
+    def chosen(cls, config: type[BaseConfig], env: Any, settings: Mapping[str, Any]) -> Task:
+        if isinstance(env, PairsTask) and "pairs" in config.settings():
+            return env
+        if file := vars(config.for_task(None, **settings)).get("pairs"):
+            if env is not None:
+                warnings.warn(
+                    "With pairs, the task is neither trained on nor scored.", stacklevel=3
+                )
+            return read_pairs(Path(file).expanduser())
+        if env is None or env == sums.TASK_ID:
+            return sums.sums()
+        if isinstance(env, str) and ":" in env:
+            return _imported(env)
+        if not isinstance(env, TextTask):
+            raise UsageError(
+                f"{config.lesson} trains a language model, so its task is a "
+                f"rlcourse.TextTask(prompts, reward), or module:name of one, or {sums.TASK_ID!r}. "
+                f"It cannot learn {env!r}."
+            )
+        return env
+
+    @classmethod
+    def saved_in(cls, saved: Saved) -> Task | None:
+        if "pairs" in saved.task:
+            return PairsTask(tuple(Pair(*row) for row in saved.task["pairs"]))
+        return saved.env
+
+    @classmethod
+    def fingerprint(cls, env: TextTask | PairsTask) -> dict[str, Any]:
+        if isinstance(env, PairsTask):
+            return fingerprints.of_text({"its pairs": [pair[:3] for pair in env.pairs]})
+        texts = {"its prompts": env.prompts, "its held-out prompts": env.held_out}
+        return fingerprints.of_text(texts, env.reward)
+
+    def __init__(
+        self, env: TextTask | PairsTask, config: TextConfig, seed: int, saved: Saved | None
+    ) -> None:
+        self._task = env
+        self._model: LanguageModel = (
+            HubModel(config.model, config.lora_rank, config.chat_template)
+            if config.model
+            else Transformer.pretrained()
+        )
+        if isinstance(env, PairsTask):
+            self._refuse_unreadable(env.pairs)
+        every = [*env.prompts, *(env.held_out if isinstance(env, TextTask) else ())]
+        self._longest = max(every, key=lambda text: len(self._model.tokens_of(text, prompt=True)))
+        self.refuse_if_too_large(config, True)
+        first = self._model.encode(env.prompts[:2])
+        self.envs = Pairs(env, first) if isinstance(env, PairsTask) else Prompts(env, first)
+
+    def _refuse_unreadable(self, pairs: Sequence[Pair]) -> None:
+        for pair in pairs:
+            try:
+                length = self._model.encode_completions(pair[1:3]).shape[1]
+                self._model.refuse_if_too_long(pair.prompt, length, "its longer completion")
+            except UsageError as error:
+                raise UsageError(f"Line {pair.line} of the pairs: {error}") from None
+
+    def heavy_work(self, config: TextConfig) -> str:
+        return "a real language model" if config.model else ""
+
+    def refuse_if_too_large(self, config: TextConfig, on_cpu: bool) -> None:
+        if isinstance(self._task, TextTask):
+            self._model.refuse_if_too_long(self._longest, config.max_tokens, "max_tokens")
+
+    def new_agent(self, lesson: Lesson, config: TextConfig) -> BaseAgent:
+        return lesson.Agent(self._model, config)
+
+    def act(self, agent: TextAgent, config: TextConfig, observation: Any, greedy: bool) -> str:
+        refuse_unless_prompt(observation, "The prompt")
+        return _completed(agent, config, [observation], greedy, config.max_tokens)[0][0]
+
+    def evaluate(
+        self, agent: Any, config: Any, episodes: int, seed: int, greedy: bool, max_steps: int | None
+    ) -> Evaluation:
+        device, seed = devices.of(agent), derive_seed(seed, Purpose.EVALUATION)
+        alone = Isolation(seed, device, one_thread=config.keeps_one_thread())
+        with alone.active(), torch.no_grad(), devices.default(device), acting(agent):
+            if isinstance(task := self._task, PairsTask):
+                parts = _parts(task.held_out, config.micro_batch)
+                right = [one for part in parts for one in agent.agreement(part).tolist()]
+                return Accuracy(tuple(right), (1,) * len(right))
+            pool = task.held_out or task.prompts
+            order = np.resize(np.random.default_rng(seed).permutation(len(pool)), episodes)
+            prompts, limit = (
+                [pool[place] for place in order.tolist()],
+                max_steps or config.max_tokens,
+            )
+            texts, lengths, ended = zip(
+                *_completed(agent, config, prompts, greedy, limit), strict=True
+            )
+            return Evaluation(tuple(map(task.paid, prompts, texts)), lengths, ended.count(False))
+
+    @property
+    def samples(self) -> Sequence[Sample]:
+        return self.envs.samples
+
+    def data(self) -> dict[str, Any]:
+        return {"pairs": self._task.pairs} if isinstance(self._task, PairsTask) else {}
+
+    def save_beside(self, agent: TextAgent, folder: Path) -> None:
+        if isinstance(agent.model, HubModel):
+            agent.model.save_as(folder / ADAPTER)
+
+
+def _parts(rows: Sequence[Any], size: int) -> list[Sequence[Any]]:
+    return [rows[first : first + size] for first in range(0, len(rows), size)]
+
+
+def _completed(
+    agent: TextAgent, config: TextConfig, prompts: Sequence[str], greedy: bool, limit: int
+) -> list[tuple[str, int, bool]]:
+    """Each completion, its number of tokens, and whether the model ended it."""
+    found, model = [], agent.model
+    for prompt in prompts:
+        model.refuse_if_too_long(prompt, limit, "max_tokens")
+    for part in _parts(prompts, max(config.micro_batch, config.prompts * config.group_size)):
+        tokens = agent.complete(model.encode(part), limit, 0.0 if greedy else config.temperature)
+        for text, row in zip(model.decode(tokens), tokens.tolist(), strict=True):
+            ended = model.end in row
+            found.append((text, row.index(model.end) + 1 if ended else len(row), ended))
+    return found
+
+
+def _imported(source: str) -> TextTask:
+    module, _, name = source.rpartition(":")
+    if not all(part.isidentifier() for part in module.split(".")):
+        raise UsageError(f"Cannot read the task {source!r}. Write module:name, without .py.")
+    try:
+        task = vars(import_module(module)).get(name)
+    except ImportError as error:
+        raise UsageError(f"The task {source!r} needs a module that is missing: {error}") from None
+    if not isinstance(task, TextTask):
+        raise UsageError(f"The module {module} has no TextTask called {name!r}.")
+    return task.named(source)

@@ -1,0 +1,1 @@
+"""GRPO on a real model: what it learns, and its speed beside TRL's."""
