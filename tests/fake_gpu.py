@@ -83,6 +83,8 @@ class _FakeTensors(TorchFunctionMode):
         name = function.__name__
         if name in ("__get__", "__set__"):
             name = getattr(function.__self__, "__name__", "")
+        if str(keywords.get("device")) == "meta":  # as transformers uses in loading
+            return function(*arguments, **keywords)
         if name in ("to", "cpu"):
             return _to(*arguments, **keywords or {"device": "cpu"} if name == "cpu" else keywords)
         if name in ("data", "copy_") or function is torch.device:

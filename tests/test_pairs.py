@@ -130,3 +130,9 @@ def test_sweeps_commands_and_the_dashboard_take_pairs(file, tmp_path, capsys):
     panel = dashboard("dpo", pairs=file, total_steps=32)
     panel.buttons["Train"].click()
     assert not panel.error.value and panel.runs[0].step == 32
+
+
+def test_a_long_prompt_and_a_long_completion_may_share_a_batch(file):
+    long = [("1+" * 12 + "1=", ">3"), ("1=", "." * 20 + ">1")]
+    rows = [{"prompt": f"{i}+{a}", "chosen": b, "rejected": ">"} for a, b in long for i in range(5)]
+    assert rlcourse.train("dpo", pairs=write_pairs(file, rows), **QUICK).step == 32

@@ -107,7 +107,7 @@ def test_the_dashboard_offers_just_the_settings_that_the_plain_code_reads(name, 
     assert not offered & set(config.unread)
     for_the_package = {*BaseConfig.settings(), *WorkerConfig.settings(), "demo_episodes"}
     for_the_package |= (
-        {"model", "learning_rate", "learning_rate_floor"} if name in WRITERS else set()
+        {"model", "pairs", "learning_rate", "learning_rate_floor"} if name in WRITERS else set()
     )
     assert all(settings[one].needs for one in offered - read - for_the_package)
     with pytest.warns(UserWarning, match="does nothing in the plain version"):

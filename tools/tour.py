@@ -5,6 +5,7 @@ build/tour. It rewrites the lessons' times in the docs, so use a quiet machine.
 """
 
 import argparse
+import re
 import shutil
 import time
 from pathlib import Path
@@ -48,8 +49,9 @@ def work_dashboard(panel: Locator) -> None:
     expect(panel).to_contain_text("Training:")
     expect(figure).not_to_have_attribute("src", figure.get_attribute("src") or "")
     panel.get_by_role("button", name="Stop").click(force=True)  # the run may be over already
-    panel.get_by_role("button", name="Replay").click()
-    expect(panel.locator("img").nth(1)).to_be_visible()
+    if not panel.get_by_text(re.compile(r"reward +prompt +completion")).count():  # else no film
+        panel.get_by_role("button", name="Replay").click()
+        expect(panel.locator("img").nth(1)).to_be_visible()
     panel.get_by_role("button", name="Python").click()
     expect(panel.get_by_text("import rlcourse")).to_be_visible()
 

@@ -42,6 +42,10 @@ _HINTS = {  # by a part of PyTorch's message
     "differentiated Tensors does not require grad": (
         "Call .requires_grad_() on a tensor before you use it, if you want a gradient by it."
     ),
+    "a second time": (
+        "Do not use retain_graph. Something from before the last gradient step still carries a "
+        "gradient. Compute it under torch.no_grad(), or afresh for each step."
+    ),
     "a leaf Variable that requires grad": "A network's own parameter is being written to here.",
 }
 

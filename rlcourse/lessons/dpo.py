@@ -123,11 +123,11 @@ def plain_update(agent: Agent, batch: Preferences, config: Config) -> dict[str, 
 
 
 def next_batch(agent: Agent, task: Prompts | Pairs, config: Config) -> Preferences:
-    """New pairs. For the figure alone, the model that learns is also tried out."""
+    """New pairs, from a file or from the reference."""
     agent.step += config.prompts
     if isinstance(task, Pairs):
         return encoded(agent.model, task.draw(config.prompts))
-    grpo.sample_groups(agent.model, task, config, group_size=1)
+    grpo.sample_groups(agent.model, task, config, group_size=1)  # only for the reward's curve
     return labelled(grpo.sample_groups(agent.reference, task, config, log=False))
 
 

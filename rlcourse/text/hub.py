@@ -12,7 +12,7 @@ from torch import Tensor
 
 from rlcourse._util.tables import quoted
 from rlcourse.errors import UsageError
-from rlcourse.text.model import PAD, LanguageModel, positions_of
+from rlcourse.text.model import PAD, LanguageModel
 
 _TRANSFORMERS = "transformers>=5.27"  # whose models take their cache under that name
 
@@ -29,7 +29,7 @@ class _Reader(LanguageModel):
         return self._call(
             input_ids=tokens.masked_fill(tokens == PAD, self.end),
             attention_mask=present.long(),
-            position_ids=positions_of(present)[:, -tokens.shape[1] :],
+            position_ids=self.positions_of(present)[:, -tokens.shape[1] :],
             **options,
         )
 

@@ -64,7 +64,9 @@ class LanguageModel(nn.Module):
                 f"{of_what} exceed the model's context of {self.context}."
             )
 
+    def positions_of(self, present: Tensor) -> Tensor:
+        """Each token's place in its own text, given which are `present` [B, T] after the padding.
 
-def positions_of(present: Tensor) -> Tensor:
-    """Each token's place in its own text, given which are `present` [B, T] and not padding."""
-    return (present.cumsum(1) - 1).clamp(min=0)
+        Only the padding after a completion can run past the context.
+        """
+        return (present.cumsum(1) - 1).clamp(0, self.context - 1)

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from rlcourse._util.tables import quoted
 from rlcourse.errors import UsageError
-from rlcourse.text.model import PAD, LanguageModel, positions_of
+from rlcourse.text.model import PAD, LanguageModel
 
 CHARACTERS = "0123456789+=,.> "  # a token is a place in this string. The end token comes after
 WEIGHTS = Path(__file__).with_name("transformer.npz")  # written by: python -m tools.pretrain
@@ -69,6 +69,10 @@ class Transformer(LanguageModel):
 
     def states(self, tokens: Tensor, cache: Cache | None = None) -> tuple[Tensor, Cache]:
         """A vector [B, T, width] at each of `tokens` [B, T], which sums up the text so far."""
+        if tokens.ndim != 2:
+            raise ValueError(
+                f"A model reads tokens [B, T], and got the shape {list(tokens.shape)}."
+            )
         cache, new = cache or Cache(tokens[:, :0] != PAD), tokens.shape[1]
         cache.present = torch.cat([cache.present, tokens != PAD], dim=1)  # [B, S]
         places = torch.arange(cache.present.shape[1])
@@ -76,7 +80,7 @@ class Transformer(LanguageModel):
         earlier, itself = places < places[-new:, None], places == places[-new:, None]
         visible = itself | earlier & cache.present[:, None, None]
         states = self.characters(tokens.clamp(min=0))
-        states = states + self.positions(positions_of(cache.present)[:, -new:])
+        states = states + self.positions(self.positions_of(cache.present)[:, -new:])
         for block in self.blocks:
             states = block(states, visible, cache)
         return self.norm(states), cache

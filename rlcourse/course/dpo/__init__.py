@@ -35,11 +35,13 @@ EXERCISES = {
         slips(
             bradley_terry,
             {
-                "swapped": "This prefers the rejected one. The margin is chosen minus rejected.",
+                "swapped": "This prefers the rejected one. The gap is chosen minus rejected.",
                 "sign": "This is the log-likelihood. The loss is minus that.",
                 "no log": "This takes the probability itself. Take its log.",
                 "sum": "This sums over the pairs. Take the mean.",
-                "pooled": "This averages the margins first. Each pair has a loss of its own.",
+                "pooled": "This averages the gaps first. Each pair has a loss of its own.",
+                "capped": "The small number that you add caps the loss, so a very wrong pair gets "
+                "no gradient. Use logsigmoid.",
                 "underflow": "A very wrong pair gives log(0). logsigmoid stays finite.",
             },
         ),
@@ -51,7 +53,8 @@ EXERCISES = {
             _HALVES | {"beta": 1.0},
             {"reference_log_probs": numbers(3, 4, seed=0).log_softmax(-1)}
             | {"rewards": numbers(3, 4, seed=1), "beta": 0.6},
-            _HALVES | {"beta": 0.005},
+            {"reference_log_probs": tensor([[0.5, 0.5], [0.2, 0.8]]).log()}
+            | {"rewards": tensor([[2.0, 1.0], [0.0, 0.5]]), "beta": 0.005},
         ],
         slips(
             _optimal,

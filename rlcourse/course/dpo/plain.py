@@ -16,6 +16,7 @@ def bradley_terry(chosen_rewards: Tensor, rejected_rewards: Tensor, slip: str = 
     margins = chosen_rewards - rejected_rewards
     margins = {"swapped": -margins, "pooled": margins.mean()}.get(slip, margins)
     wrong = {"no log": -margins.sigmoid(), "underflow": -margins.sigmoid().log()}
+    wrong["capped"] = -(margins.sigmoid() + 1e-8).log()
     losses = wrong.get(slip, torch.logaddexp(-margins, torch.zeros(())))
     return {"sum": losses.sum(), "sign": -losses.mean()}.get(slip, losses.mean())
 
@@ -54,7 +55,9 @@ def _labelled(groups: Any, slip: str = "") -> Any:
 def _of_pairs(found: Any, *_: Any) -> Effects:
     names = ("prompts", "chosen", "rejected")
     columns = tensors(found, 3, f"Preferences({', '.join(names)})")
-    return {f"the field {name}": column for name, column in zip(names, columns, strict=True)}
+    fields = {f"the field {name}": column for name, column in zip(names, columns, strict=True)}
+    kept = "The wrong groups are kept. Keep those whose highest reward is above their lowest."
+    return {kept: len(columns[0])} | fields
 
 
 LABELLED = Procedure(
@@ -70,6 +73,7 @@ LABELLED = Procedure(
         },
     ),
     observe=_of_pairs,
+    shape_hint="Group n begins at row n * G, where G is the second axis of the rewards.",
     edition=1,
 )
 
@@ -100,7 +104,9 @@ def _rewards(agent: Any, batch: Any, beta: float, slip: str = "") -> tuple[Tenso
 
 
 def _of_rewards(found: Any, agent: Any, *_: Any) -> Effects:
-    chosen, rejected = tensors(found, 2, "the chosen completions' rewards, and the rejected ones'")
+    chosen, rejected = tensors(
+        found, 2, "a tuple of the chosen ones' rewards, and the rejected ones'"
+    )
     return {
         "the first result": chosen,
         "the second result": rejected,

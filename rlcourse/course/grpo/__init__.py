@@ -29,6 +29,7 @@ EXERCISES = {
                 "stopping is never learned.",
                 "inverted": "The flags are the wrong way round. True marks a token that counts.",
                 "axis": "This counts the end tokens down the batch. Count along each row: dim=1.",
+                "fixed": "The argument end is not used. Each model has an end token of its own.",
                 "lost row": "A row with no end token comes out wrong. It was cut off, and all its "
                 "tokens count.",
             },
@@ -38,11 +39,12 @@ EXERCISES = {
     "group_advantages": Exercise(
         advantages_of,
         [
-            {"rewards": tensor([[1.0, 0.0, 0.0, 0.0]]), "scale": False},
-            {"rewards": tensor([[1.0, 0.0, 0.0, 0.0]]), "scale": True},
+            {"rewards": tensor([[1.0, 0.0, 0.0, 0.0], [1.0, 0.0, 1.0, 1.0]]), "scale": False},
+            {"rewards": tensor([[1.0, 0.0, 0.0, 0.0], [1.0, 0.0, 1.0, 1.0]]), "scale": True},
             {"rewards": tensor([[1.0, 1.0, 1.0], [0.0, 2.0, 7.0], [0.0, 0.0, 0.0]]), "scale": True},
             {"rewards": numbers(3, 5, seed=0), "scale": False},
             {"rewards": numbers(4, 4, seed=1), "scale": True},
+            {"rewards": (numbers(12, 1, seed=2) / 3).repeat(1, 7), "scale": True},  # means round
         ],
         slips(
             advantages_of,
@@ -51,6 +53,8 @@ EXERCISES = {
                 "batch deviation": "The deviation is that of the whole batch. Take each row's.",
                 "axis": "The statistics go down the columns. A group is a row: dim=1.",
                 "nan": "A group whose rewards are all equal gives 0 / 0. Its advantages are 0.",
+                "rounding": "In a tied group, the mean's rounding error is divided by almost "
+                "nothing. Test for deviation > 0, or add 1e-4 and no less.",
                 "population": "This deviation divides by G. Use the sample's, which divides by "
                 "G - 1, as torch.std does.",
                 "always": "This divides by the deviation even when scale is False.",
@@ -59,7 +63,7 @@ EXERCISES = {
             },
         ),
         shape_hint="With keepdim=True, a statistic of each row is [N, 1].",
-        tolerance=1e-3,  # so 1e-4 may be added to the deviation
+        tolerance=2e-3,  # so 1e-4 may be added to the deviation
     ),
     "clipped_losses": Exercise(
         clipped,
@@ -76,6 +80,8 @@ EXERCISES = {
                 "unclipped": "Nothing is clipped.",
                 "clamp only": "This takes the clipped term alone. Take the smaller of the two.",
                 "maximum": "This takes the larger of the two terms. Take the smaller, then negate.",
+                "early": "Multiply by the advantage before you take the smaller. A negative one "
+                "reverses the order.",
                 "columns": "The advantages run along the tokens. Each row has one: [:, None].",
                 "inverted": "The ratio is upside down. The new log-probability comes first.",
                 "mean": "This averages the losses. Return one for each token.",
@@ -96,6 +102,7 @@ EXERCISES = {
             "The gap has the wrong sign. It is the model's minus the reference's.": (
                 lambda mine, theirs: k3(theirs, mine)
             ),
+            "The last term has the wrong sign. It is + d.": lambda a, b: k3(a, b) - 2 * (a - b),
             "The 1 is not subtracted, so equal models do not get 0.": lambda a, b: k3(a, b) + 1,
             "This averages the estimates. Return one for each token.": lambda a, b: k3(a, b).mean(),
         },

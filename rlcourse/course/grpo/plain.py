@@ -53,14 +53,16 @@ def _sampling_case(number: int) -> dict[str, Any]:
 @torch.no_grad()
 def _sample(model: Any, prompts: Tensor, limit: int, temperature: float, slip: str = "") -> Tensor:
     text, start = prompts, prompts.shape[1]
-    temperature = {"greedy": 0, "cold": 1}.get(slip, temperature)
+    temperature = {"greedy": 0, "cold": 1, "twice": temperature**2}.get(slip, temperature)
+    reread = prompts[:, :0]
     for _ in range(limit + (slip == "long")):
         written = text[:, start:] == model.end
         ended = written.any(1)
         if {"any": ended.any(), "never": False}.get(slip, ended.all()):
             break
         seen = text[:, -1:] if slip == "no cache" and written.numel() else text
-        logits = model(prompts if slip == "stuck" else seen)[:, -1]
+        reread = torch.cat([reread, text], 1)
+        logits = model({"stuck": prompts, "reread": reread}.get(slip, seen))[:, -1]
         drawn = Categorical(logits / temperature).sample() if temperature else logits.argmax(1)
         drawn = drawn if slip == "unpadded" else torch.where(ended, model.end, drawn)
         text = torch.cat([text, drawn[:, None]], 1)
@@ -86,6 +88,8 @@ SAMPLE_COMPLETIONS = Procedure(
             "long": "This can write one token more than max_tokens.",
             "no cache": "The model forgets the prompt. Pass on the cache that read returns.",
             "stuck": "The model never sees what it has written. Feed it each new token.",
+            "reread": "The model gets the whole text again. With a cache, pass only what is new.",
+            "twice": "The temperature is applied twice. draw divides by it already.",
             "greedy": "This always takes the likeliest token. Use draw(logits, temperature).",
             "cold": "The temperature is not used. Pass it to draw.",
         },
@@ -137,7 +141,7 @@ def _update_case(number: int) -> dict[str, Any]:
     agent, config = agent_of(
         "grpo",
         **settings,
-        temperature=0.8,
+        temperature=0.65,
         max_tokens=7,
         epochs=(1, 3, 2)[number % 3],
         average=("token", "sequence", "constant")[number % 3],
@@ -159,6 +163,7 @@ def _update(agent: Any, groups: Any, config: Any, slip: str = "") -> dict[str, f
     advantages = (rewards if slip == "rewards" else advantages).flatten()
     text = groups.prompts, groups.completions, 1.0 if slip == "cold" else config.temperature
     old = log_probs_of(agent.model, *text).detach()
+    rate = config.learning_rate if slip == "rate" else agent.rate(config)
     reference = old if slip == "own reference" else log_probs_of(agent.reference, *text)
     for _ in range(1 if slip == "one epoch" else config.epochs):
         now = log_probs_of(agent.model, *text)
@@ -167,7 +172,7 @@ def _update(agent: Any, groups: Any, config: Any, slip: str = "") -> dict[str, f
         factor = {"no kl": 0, "bonus": -config.kl_weight}.get(slip, config.kl_weight)
         losses = weights * (clipped(now, before, advantages, config.clip) + factor * penalty)
         loss = losses.mean() if slip == "mean" else losses.sum()
-        agent.optimizer.minimize(loss, agent.rate(config), config.max_grad_norm)
+        agent.optimizer.minimize(loss, rate, config.max_grad_norm)
     return lesson.diagnostics(groups, mask, old, reference)
 
 
@@ -200,6 +205,7 @@ UPDATE = Procedure(
             "swapped": "The arguments of kl_estimates are swapped. The model's come first.",
             "no kl": "The KL has no effect. Is it added, from log-probabilities with a gradient?",
             "bonus": "The KL is subtracted. This is a loss, so add it.",
+            "rate": "The learning rate never falls. Use agent.rate(config).",
             "mean": "The weights already average. Add up the weighted losses.",
         },
     ),

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 def mask_of(completions: Tensor, end: int, slip: str = "") -> Tensor:
-    ends = completions == end
+    ends = completions == (16 if slip == "fixed" else end)
     if slip == "lost row":
         return torch.arange(ends.shape[1]) <= ends.long().argmax(1, keepdim=True)
     mask = ends.cumsum(0 if slip == "axis" else 1) <= ends
@@ -34,8 +34,9 @@ def advantages_of(rewards: Tensor, scale: bool, slip: str = "") -> Tensor:
         return centred
     axes = (0, 1) if slip == "batch deviation" else axes
     lost = int(slip != "population" and rewards.shape[axes[-1]] > 1)
-    scaled = centred / rewards.std(axes, correction=lost, keepdim=True)
-    return scaled if slip == "nan" else scaled.nan_to_num(0, 0, 0)
+    deviation = rewards.std(axes, correction=lost, keepdim=True)
+    scaled = centred / (deviation + 1e-8 * (slip == "rounding"))
+    return scaled if slip in ("nan", "rounding") else scaled.nan_to_num(0, 0, 0)
 
 
 def clipped(
@@ -44,7 +45,13 @@ def clipped(
     ratios = torch.exp((log_probs - old_log_probs) * (-1 if slip == "inverted" else 1))
     shared = advantages if slip == "columns" else advantages.unsqueeze(1)
     terms = torch.stack([ratios, ratios.clip(1 - clip, 1 + clip)]) * shared
-    wrong = {"unclipped": terms[0], "clamp only": terms[1], "maximum": terms.amax(0)}
+    early = torch.minimum(ratios, ratios.clip(1 - clip, 1 + clip)) * shared
+    wrong = {
+        "early": early,
+        "unclipped": terms[0],
+        "clamp only": terms[1],
+        "maximum": terms.amax(0),
+    }
     losses = -wrong.get(slip, terms.amin(0))
     return {"sign": -losses, "mean": losses.mean()}.get(slip, losses)
 
