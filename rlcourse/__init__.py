@@ -7,6 +7,7 @@ from rlcourse.errors import NonFiniteError, UsageError, WorkerError
 from rlcourse.judge.judging import check_project
 from rlcourse.probes.probing import probe
 from rlcourse.runs.api import load, resume, start, train
+from rlcourse.runs.encoders import with_encoder
 from rlcourse.runs.recording import record
 from rlcourse.runs.run import Run
 from rlcourse.sweeps import sweep
@@ -28,5 +29,6 @@ __all__ = [
     "start",
     "sweep",
     "train",
+    "with_encoder",
 ]
 __getattr__ = old_attributes(__name__)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from gymnasium import Space
 from torch import Tensor, nn
 
 from rlcourse.config import BaseConfig
-from rlcourse.distributions import Distribution
+from rlcourse.distributions import Distribution, legal_only
 from rlcourse.envs.spaces import ObservationCodec
 from rlcourse.normalization import ObservationNormalizer
 
@@ -22,12 +23,28 @@ class BaseAgent(nn.Module):
     def __init__(self, observation_space: Space | None, config: BaseConfig) -> None:
         super().__init__()
         self.step = 0  # environment steps so far
-        numbers = 0 if observation_space is None else ObservationCodec(observation_space).numbers
+        codec = None if observation_space is None else ObservationCodec(observation_space)
+        numbers, self._mask_columns = (codec.numbers, codec.mask) if codec else (0, None)
         self.normalizer = ObservationNormalizer(numbers if config.normalize_observations else 0)
 
     def policy(self, observations: Tensor) -> Distribution:
         """The distribution over actions for rows [..., D] of observations, not yet normalised."""
         raise NotImplementedError(f"{type(self).__name__} must define policy(observations).")
+
+    def blank_memory(self, copies: int) -> Tensor | None:
+        """What the agent remembers at an episode's start: [copies, H], or None if it never does."""
+        return None
+
+    def policy_with_memory(self, observations: Tensor, memory: Any) -> tuple[Distribution, Any]:
+        """The policy for rows [N, D], and the memory for the next step."""
+        return self.policy(observations), memory
+
+    def legal_only(self, values: Tensor, observations: Tensor) -> Tensor:
+        """Logits or action values [..., K], with the illegal actions' made hopeless.
+
+        It does nothing without `mask_actions`. The package's `Actor` does it by itself.
+        """
+        return legal_only(values, observations, self._mask_columns)
 
 
 class _Layers(list[nn.Module]):

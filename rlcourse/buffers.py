@@ -26,6 +26,8 @@ def collect(
                 actions = (
                     envs.random_actions() if at_random else agent.policy(observations).sample()
                 )
+            else:
+                actions = envs.kept_legal(actions)
             rows.append((observations, actions, *envs.step(actions)))
     seen, actions, successors, rewards, terminated, truncated = (
         torch.stack(column) for column in zip(*rows, strict=True)

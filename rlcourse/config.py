@@ -104,8 +104,8 @@ def setting(
     environments, so it cannot change during a run.
 
     The dashboard shows a setting only while it has what it `needs`: conditions with commas between
-    them, such as "gumbel" (on, or not 0), "backend=ray", "backend!=inline", "continuous_actions" or
-    "discrete_actions". While `fixed_by` holds, only the value at the start of a run matters.
+    them, such as "gumbel" (on, or not 0), "backend=ray", "backend!=inline", "continuous_actions",
+    "discrete_actions" or "masks". While `fixed_by` holds, only the value at the start of a run matters.
     """
     described = Setting(help, low, high, slider, log, choices, fixed, object, needs, fixed_by)
     return field(default=default, metadata={"setting": described})
@@ -119,8 +119,10 @@ class BaseConfig:
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     plotted: ClassVar[tuple[str, ...]] = ()  # the live figure's metrics, if not the first four
     counts: ClassVar[str] = "environment steps"  # what `agent.step` and `total_steps` count
+    own_encoder: ClassVar[Any] = None  # see `rlcourse.with_encoder`
     task_kind: ClassVar[str] = "gymnasium"  # or "text". See runs/kinds
     cpu_only: ClassVar[str] = ""  # why the lesson cannot use a GPU, if it cannot
+    no_masks: ClassVar[str] = ""  # why it cannot obey action masks, if it cannot
     with_own_demos: ClassVar[Mapping[str, Any]] = {}  # overrides a preset when `demos` is given
     inherited_needs: ClassVar[Mapping[str, str]] = {}  # more `needs`, for a parent's settings
     unread: ClassVar[tuple[str, ...]] = ()  # the settings that a lesson's plain version lacks
@@ -150,6 +152,16 @@ class BaseConfig:
         choices=("auto", "cpu", "cuda", "mps"),
         fixed=True,
     )
+    mask_actions: bool = setting(
+        False, "Take only the actions that info['action_mask'] allows", fixed=True, needs="masks"
+    )
+    eval_every: int = setting(
+        0, "Steps between evaluations (0: none)", 0, 10**10 - 1, slider=(0, 1e6), log=True
+    )
+    eval_episodes: int = setting(
+        20, "Episodes in each of those", 1, 10**6, slider=(1, 256), log=True, needs="eval_every"
+    )
+    eval_greedy: bool = setting(True, "Score the greedy policy, and not the sampled one")
 
     def __post_init__(self) -> None:
         for name, described in self.settings().items():

@@ -5,12 +5,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+ILLEGAL = -1e9  # a masked action's logit or value. With -inf, 0 * log(0) would be NaN
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -23,6 +24,22 @@ class Distribution(Protocol):
     def entropy(self) -> Tensor: ...
 
 
+def mode_of(policy: Any) -> Tensor:
+    """The greedy action, of one of these distributions or one from `torch.distributions`."""
+    if isinstance(policy, torch.distributions.Independent):
+        return mode_of(policy.base_dist)
+    if isinstance(policy, torch.distributions.TransformedDistribution):
+        return torch.distributions.ComposeTransform(policy.transforms)(mode_of(policy.base_dist))
+    return policy.mode if isinstance(policy, torch.distributions.Distribution) else policy.mode()
+
+
+def legal_only(values: Tensor, observations: Tensor, mask: slice | None) -> Tensor:
+    """Logits or action values [..., K], given the columns of the observations that are the mask."""
+    if mask is None:
+        return values
+    return values.masked_fill(observations[..., mask].to(values.device) == 0, ILLEGAL)
+
+
 class Categorical:
     """One choice among K, from logits [..., K]."""
 
@@ -31,7 +48,8 @@ class Categorical:
 
     def sample(self) -> Tensor:
         # The largest of log p + Gumbel noise is a draw from p.
-        noise = torch.rand_like(self.log_probs).log_().neg_().log_()
+        # A uniform draw of exactly 0 would sink even the only legal action.
+        noise = torch.rand_like(self.log_probs).clamp_(min=1e-20).log_().neg_().log_()
         return (self.log_probs.detach() - noise).argmax(-1)
 
     def mode(self) -> Tensor:
@@ -55,7 +73,9 @@ class Exploring(Categorical):
     """Acting by values: it samples by `probabilities` [..., K], and its mode has the best value."""
 
     def __init__(self, probabilities: Tensor, q_values: Tensor) -> None:
-        super().__init__(probabilities.log())
+        legal = q_values > ILLEGAL  # the others' share of the exploring is dealt out to these
+        spare = (probabilities * ~legal).sum(-1, keepdim=True) / legal.sum(-1, keepdim=True)
+        super().__init__(((probabilities + spare) * legal).log())
         self.q_values = q_values
 
     def mode(self) -> Tensor:

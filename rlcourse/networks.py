@@ -6,6 +6,7 @@ each entry of `layers`.
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 
 import torch
 from gymnasium import Space
@@ -18,16 +19,18 @@ from rlcourse.distributions import (
     Gaussian,
     MultiCategorical,
     SquashedGaussian,
+    legal_only,
 )
 from rlcourse.envs.images import Image
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
+from rlcourse.errors import UsageError
 
 _MINUS_ONE = torch.tensor(-1.0, device="cpu")
 
 
 def _tanh(values: Tensor) -> Tensor:
     """tanh(x) = 2 sigmoid(2x) - 1, and on many CPUs a large sigmoid is five times as fast."""
-    if values.numel() < 8192 or not values.is_cpu:
+    if torch.compiler.is_exporting() or values.numel() < 8192 or not values.is_cpu:
         return values.tanh()
     return torch.add(_MINUS_ONE, (values + values).sigmoid_(), alpha=2)
 
@@ -71,24 +74,47 @@ class _Convolutions(nn.Module):
 
 
 class _Encoder(nn.Module):
-    """The start of every network: convolutions for any images, and the rest as it comes."""
+    """The start of every network: convolutions for any images, and the rest as it comes.
+
+    A config's `own_encoder` takes the place of both.
+    """
 
     def __init__(self, observation_space: Space, config: BaseConfig) -> None:
         super().__init__()
         codec = ObservationCodec(observation_space)
         self.activation = _tanh if config.activation == "tanh" else torch.relu
-        self._widths = [math.prod(image.shape) for image in codec.images]
+        own = type(config).own_encoder
+        images = [] if callable(own) else codec.images
+        self._widths = [math.prod(image.shape) for image in images]
         self._widths.append(codec.size - sum(self._widths))
-        convolutions = [_Convolutions(image) for image in codec.images]
+        convolutions = [_Convolutions(image) for image in images]
         self.convolutions = nn.ModuleList(convolutions)
         self._encoded_size = sum(part.size for part in convolutions) + self._widths[-1]
+        self.encoder = own(codec.size) if callable(own) else None
+        if self.encoder is not None:
+            self._encoded_size = _features_of(self.encoder, codec.size)
 
     def _encode(self, observations: Tensor) -> Tensor:
+        if self.encoder is not None:
+            features = self.encoder(observations.reshape(-1, observations.shape[-1]).float())
+            return features.reshape(*observations.shape[:-1], self._encoded_size)
         if len(self._widths) == 1:
             return observations
         *images, rest = observations.split(self._widths, -1)
         seen = [part(image) for part, image in zip(self.convolutions, images, strict=True)]
         return torch.cat([*seen, rest.float()], -1)
+
+
+def _features_of(encoder: nn.Module, inputs: int) -> int:
+    wanted = f"An encoder must be an nn.Module that maps rows [B, {inputs}] to features [B, F]"
+    try:
+        with torch.no_grad():
+            shape = deepcopy(encoder).eval()(torch.zeros(3, inputs)).shape
+    except (AttributeError, RuntimeError, TypeError) as error:
+        raise UsageError(f"{wanted}. This one fails: {error}") from error
+    if len(shape) != 2 or shape[0] != 3:
+        raise UsageError(f"{wanted}. For B = 3, this one gives {list(shape)}.")
+    return shape[1]
 
 
 def _hidden_layers(inputs: int, config: BaseConfig) -> list[nn.Linear]:
@@ -119,16 +145,20 @@ class Actor(nn.Module):
     def __init__(self, observation_space: Space, action_space: Space, config: BaseConfig) -> None:
         super().__init__()
         self._actions = ActionCodec(action_space)
+        self._mask = ObservationCodec(observation_space).mask
         self.trunk = Trunk(observation_space, config)
         self.head = _output_layer(config.hidden_size, self._actions.outputs)
         if self._actions.continuous:
             self.log_std = nn.Parameter(torch.zeros(self._actions.outputs))
 
     def forward(self, observations: Tensor) -> Distribution:
-        return self.from_features(self.trunk(observations))
+        return self.from_features(self.trunk(observations), observations)
 
-    def from_features(self, features: Tensor) -> Distribution:
+    def from_features(self, features: Tensor, observations: Tensor | None = None) -> Distribution:
+        """The observations hold the mask of legal actions, if there is one."""
         outputs = self.head(features)
+        if observations is not None:
+            outputs = legal_only(outputs, observations, self._mask)
         if self._actions.continuous:
             return Gaussian(outputs, self.log_std)
         if self._actions.single:
@@ -150,7 +180,7 @@ class ActorCritic(nn.Module):
     def forward(self, observations: Tensor) -> tuple[Distribution, Tensor]:
         """The policy and the values [...], running a shared trunk only once."""
         features = self.actor.trunk(observations)
-        policy = self.actor.from_features(features)
+        policy = self.actor.from_features(features, observations)
         if self.value_trunk is not None:
             features = self.value_trunk(observations)
         return policy, self.value_head(features).squeeze(-1)

@@ -24,10 +24,12 @@ _ACTIONS = {
     "resume": training.resume_command,
     "evaluate": training.evaluate_command,
     "record": training.record_command,
+    "export": training.export_command,
 }
 
 
 _LISTED = "listed below"
+_ANY_LESSON = f"{_LISTED}, or module:name of your own"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,14 +72,14 @@ def _parser() -> argparse.ArgumentParser:
     train = command("train", "Train a lesson's agent, then score it.")
     settings = command("settings", "List a lesson's settings and their values.")
     for each in (train, settings):
-        each.add_argument("lesson", metavar="LESSON", help=_LISTED)
+        each.add_argument("lesson", metavar="LESSON", help=_ANY_LESSON)
         each.add_argument("--env", metavar="ID", help="a Gymnasium id (default: the lesson's task)")
     train.add_argument("--seed", default=0, metavar="N")
     train.add_argument("--out", metavar="DIR", help="save the run in this folder")
     train.add_argument("--resume", action="store_true", help="go on if --out holds this very run")
 
     many = command("sweep", "Train seeds x settings. Run it again to finish it.")
-    many.add_argument("lessons", nargs="+", metavar="LESSON", help=_LISTED)
+    many.add_argument("lessons", nargs="+", metavar="LESSON", help=_ANY_LESSON)
     many.add_argument("--env", metavar="ID", help="default: the first lesson's task")
     many.add_argument("--out", required=True, metavar="DIR", help="gets the runs and the results")
     many.add_argument("--seeds", default=5, metavar="N", help="how many (default: 5)")
@@ -88,22 +90,53 @@ def _parser() -> argparse.ArgumentParser:
     many.add_argument("--ray-address", default="", metavar="HOST:PORT")
     for each in (train, many):
         each.add_argument("--demos", metavar="FILE_OR_ID", help="an .npz, or a Minari dataset")
+        each.add_argument(
+            "--env-kwargs",
+            action="extend",
+            nargs="+",
+            default=[],
+            metavar="KEY=VALUE",
+            help="keywords for the task, as in is_slippery=false",
+        )
+        each.add_argument(
+            "--mask-actions",
+            dest="set",
+            action="append_const",
+            const="mask_actions=true",
+            default=[],
+            help="take only the actions that info['action_mask'] allows",
+        )
 
     again = command("resume", "Go on training a saved run.")
     evaluate = command("evaluate", "Score a saved run on Gymnasium's own task.")
     recorder = command("record", "Write a saved run's episodes as demonstrations.")
-    for each in (again, evaluate, recorder):
+    export = command("export", "Write a saved run's greedy policy as an ONNX file.")
+    for each in (again, evaluate, recorder, export):
         each.add_argument("folder", metavar="DIR")
         each.add_argument("--env", metavar="ID", help="the task, if it needs a module imported")
+        each.add_argument("--lesson", metavar="MODULE:NAME", help="your own code, if it had that")
+    for each in (evaluate, recorder, export):
+        each.add_argument("--best", action="store_true", help="the agent of the best evaluation")
+    export.add_argument("--out", required=True, metavar="FILE", help="an .onnx file")
     evaluate.add_argument("--episodes", default=20, metavar="N")
     evaluate.add_argument("--gif", metavar="FILE", help="also write one episode as an animation")
     recorder.add_argument("--episodes", required=True, metavar="N")
     recorder.add_argument("--out", required=True, metavar="FILE", help="a new .npz file")
     recorder.add_argument("--seed", default=FIRST_START, metavar="N", help="of the first start")
-    recorder.add_argument("--sample", action="store_true", help="draw actions (default: greedy)")
+    for each in (evaluate, recorder):
+        each.add_argument("--sample", action="store_true", help="draw actions (default: greedy)")
 
     for each in (train, again, many):
         each.add_argument("--tensorboard", action="store_true", help="also write its event files")
+        each.add_argument(
+            "--eval-every",
+            dest="set",
+            action="append",
+            type="eval_every={}".format,
+            default=[],
+            metavar="N",
+            help="evaluate every N steps, and keep the best agent",
+        )
     for each in (train, again, many, settings):
         each.add_argument(
             "--set",
@@ -129,8 +162,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if arguments is None else arguments)
     split = words.index("--") if words[:1] == ["lab"] and "--" in words else len(words)
     options = _parser().parse_args(words[:split], argparse.Namespace(passed_on=words[split + 1 :]))
-    if ":" in (getattr(options, "env", None) or ""):
-        sys.path.append(str(Path.cwd()))  # module:Id may name a file in this folder
+    if any(":" in str(vars(options).get(name)) for name in ("env", "lesson", "lessons")):
+        sys.path.append(str(Path.cwd()))  # module:name may name a file in this folder
     warnings.formatwarning = _warning_line
     try:
         with redirect_stdout(sys.stderr):  # a task that prints must not spoil the JSON

@@ -1,9 +1,12 @@
 """The commands that train, score and record agents."""
 
 import argparse
+import ast
+import json
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,17 +45,45 @@ def _assignments(
     return settings
 
 
+def _keywords(pairs: Sequence[str]) -> dict[str, Any] | None:
+    keywords: dict[str, Any] = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not equals or not name.strip().isidentifier():
+            raise UsageError(f"--env-kwargs takes KEY=VALUE, as in is_slippery=false, not {pair!r}.")
+        keywords[name.strip()] = _value(text.strip())
+    return keywords or None
+
+
+def _value(text: str) -> Any:
+    """As JSON or Python would read it, or else the text itself."""
+    if re.fullmatch(r"[-+]?\d+(,\d+)+", text):
+        raise UsageError(f"Is {text} one number or several? Write 0.5, 10_000 or [1,2].")
+    with suppress(ValueError):
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    with suppress(ValueError, SyntaxError):
+        return text if text[:2].lower() == "0x" else ast.literal_eval(text)
+    if text.startswith(("[", "{", "(")):
+        raise UsageError(f"Cannot read {text}. Put it in quotes, as JSON: 'key={{\"a\": [1, 2]}}'.")
+    return text
+
+
+def _saved(options: argparse.Namespace, **more: Any) -> Run:
+    best = getattr(options, "best", False)
+    return load(options.folder, env=options.env, lesson=options.lesson, best=best, **more)
+
+
 def train_command(options: argparse.Namespace) -> Report:
     settings = _assignments(options.set)
     find_lesson(options.lesson).Config.refuse_unknown(settings)  # such as `start`'s own arguments
     given = {name: getattr(options, name) for name in ("env", "seed", "out", "demos", "resume")}
-    given["tensorboard"] = options.tensorboard
+    given |= {"tensorboard": options.tensorboard, "env_kwargs": _keywords(options.env_kwargs)}
     return _finish(start(options.lesson, **given, **settings))
 
 
 def resume_command(options: argparse.Namespace) -> Report:
     settings = _assignments(options.set)
-    run = load(options.folder, env=options.env, device=settings.pop("device", None))
+    run = _saved(options, device=settings.pop("device", None))
     run.configure(**settings)
     if options.tensorboard:
         with_tensorboard(run)
@@ -64,7 +95,7 @@ def resume_command(options: argparse.Namespace) -> Report:
 def _finish(run: Run) -> Report:
     if resume(run).interrupted:
         raise KeyboardInterrupt
-    return _report(run, 20)
+    return _report(run, 20, run.config.eval_greedy)
 
 
 def evaluate_command(options: argparse.Namespace) -> Report:
@@ -72,20 +103,18 @@ def evaluate_command(options: argparse.Namespace) -> Report:
         raise UsageError(f"The name after --gif must end in .gif, and {options.gif} does not.")
     if options.gif and not Path(options.gif).parent.is_dir():
         raise UsageError(f"There is no folder {Path(options.gif).parent} to write the GIF in.")
-    run = load(options.folder, env=options.env)
-    report = _report(run, options.episodes)
+    run = _saved(options)
+    greedy = run.config.eval_greedy and not options.sample
+    report = _report(run, options.episodes, greedy)
     if options.gif:
         from rlcourse.display import replay  # plotting is slow to import
 
-        try:
-            Path(options.gif).write_bytes(replay(run).gif)
-        except OSError as error:
-            raise UsageError(f"Cannot write {options.gif}: {error.strerror}.") from None
+        replay(run, greedy=greedy).save(options.gif)
     return report
 
 
 def record_command(options: argparse.Namespace) -> Report:
-    run = load(options.folder, env=options.env)
+    run = _saved(options)
     arrays = record(
         run,
         episodes=options.episodes,
@@ -100,8 +129,13 @@ def record_command(options: argparse.Namespace) -> Report:
     }
 
 
-def _report(run: Run, episodes: Any) -> Report:
-    score = run.evaluate(episodes)
+def export_command(options: argparse.Namespace) -> Report:
+    _saved(options).export(options.out)
+    return {"text": f"Wrote {options.out}."}
+
+
+def _report(run: Run, episodes: Any, greedy: bool) -> Report:
+    score = run.evaluate(episodes, greedy=greedy)
     return {
         "lesson": run.config.lesson,
         "env": run.task,
@@ -111,7 +145,9 @@ def _report(run: Run, episodes: Any) -> Report:
         "episodes": len(score.returns),
         "mean_return": score.mean,
         "std_return": score.std,
-        "text": f"{run.config.lesson} on {run.task} after {run.step:,} steps: {score}",
+        **({} if score.successes is None else {"success_rate": score.success_rate}),
+        "text": f"{run.config.lesson} on {run.task} after {run.step:,} steps"
+        f"{'' if greedy else ', sampling'}: {score}",
     }
 
 
@@ -160,6 +196,7 @@ def sweep_command(options: argparse.Namespace) -> Report:
     seeds = range(first, first + SEEDS.parse("--seeds", options.seeds))
     given = {name: getattr(options, name) for name in ("out", "jobs", "on", "ray_address", "demos")}
     given |= {"seeds": seeds, "vary": vary, "tensorboard": options.tensorboard}
+    given["env_kwargs"] = _keywords(options.env_kwargs)
     try:
         result = sweep(options.lessons, options.env, **given, **settings)
     except KeyboardInterrupt:

@@ -118,9 +118,9 @@ class Checker:
         No sound seed misses `at_least`. An unlucky one may miss `usually`, so others get a try.
         """
         score = run.evaluate()
-        print(f"Greedy policy on {run.task}: {score}.")
+        print(f"{'Greedy' if run.config.eval_greedy else 'Sampled'} policy on {run.task}: {score}.")
         changed = run.config.differences(type(run.config).for_task(run.task)).keys() - {"device"}
-        if not changed and (band := reference_band(self._lesson, run.task)):
+        if not (changed or run.env_kwargs) and (band := reference_band(self._lesson, run.task)):
             low, high = (f"{score:.3g}" for score in (min(band.scores), max(band.scores)))
             ends = f"at {low}" if low == high else f"between {low} and {high}"
             print(f"On {len(band.seeds)} seeds, the reference solution ends {ends}.")

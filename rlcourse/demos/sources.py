@@ -14,6 +14,7 @@ from rlcourse.demos import minari_datasets, npz
 from rlcourse.demos.columns import as_rows, plain, required_keys
 from rlcourse.demos.doubts import doubts
 from rlcourse.envs import Envs
+from rlcourse.envs.keywords import keywords_of
 from rlcourse.envs.tasks import EnvSource, bare_id
 from rlcourse.errors import UsageError
 
@@ -25,6 +26,8 @@ _MINARI_ID = re.compile(r"\w[\w/-]*-v\d+")
 def shipped(env: EnvSource) -> Path:
     """The file of the course's own demonstrations for a task."""
     files = {path.stem: path for path in sorted(SHIPPED.glob("*.npz"))}
+    if keywords_of(env):
+        raise UsageError("The course's demonstrations were made without env_kwargs. Pass demos.")
     if isinstance(env, str) and bare_id(env) in files:
         return files[bare_id(env)]
     if isinstance(env, str):

@@ -20,6 +20,7 @@ _COLUMNS = ("observations", "actions", "next_observations", "terminated", "trunc
 class DemoConfig(BaseConfig):
     """A run with such a config fills `agent.demonstrations` before the first update."""
 
+    no_masks: ClassVar = "demonstrations hold no masks"
     with_own_demos: ClassVar = {"demo_episodes": 0}  # a preset's count is meant for the shipped set
 
     demo_episodes: int = setting(

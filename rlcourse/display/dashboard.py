@@ -5,6 +5,7 @@ import html
 import sys
 import time
 from collections.abc import Callable, Generator, Sequence
+from os import PathLike
 from typing import Any
 
 from rlcourse.bases import chosen_base
@@ -22,6 +23,7 @@ from rlcourse.errors import UsageError
 from rlcourse.figures.chart import Chart
 from rlcourse.figures.live import Pacer
 from rlcourse.figures.progress import in_notebook
+from rlcourse.figures.saving import save_picture
 from rlcourse.figures.shown import sample_lines
 from rlcourse.runs.api import start
 from rlcourse.runs.catalog import LessonSource, find_lesson
@@ -30,6 +32,7 @@ from rlcourse.runs.kinds import Task
 from rlcourse.runs.run import Run
 
 _SLICE, _BREATH = 0.05, 0.005  # seconds of training, then of listening for clicks
+_OF_ONE_TASK = ("demos", "seed", "env_kwargs", "mask_actions")  # not carried to another
 _LATEST: dict[str, "Dashboard"] = {}  # by lesson, so that re-running a cell finds the old panel
 
 
@@ -46,7 +49,7 @@ class Dashboard(Face):
         shelf: Shelf | None = None,
     ) -> None:
         self._lesson = find_lesson(lesson)
-        self._overrides = {k: v for k, v in settings.items() if k not in ("demos", "seed")}
+        self._overrides = {k: v for k, v in settings.items() if k not in _OF_ONE_TASK}
         if runs and (env is None or env == id_of(runs[-1].env)):
             env = runs[-1].env
         like_latest: dict[str, Any] = {}  # so that changing one setting changes only one
@@ -304,6 +307,12 @@ class Dashboard(Face):
     def _in_figure(self) -> list[Entry]:
         shown = self._shown()
         return drawn(shown, self._chosen(), self._active) if shown else []
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """The figure of the runs in view, with a legend."""
+        entries = self._in_figure() or [Entry(self._blank, 1)]
+        runs, colours = [one.run for one in entries], [one.colour for one in entries]
+        save_picture(Chart().png(runs, colours=colours), path)
 
     def _draw(self) -> None:
         entries = self._in_figure() or [Entry(self._blank, 1)]

@@ -17,6 +17,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageSequence
 from rlcourse.envs import Envs
 from rlcourse.envs.views import view_of
 from rlcourse.errors import UsageError
+from rlcourse.figures.saving import picture_file
 from rlcourse.reference import reference_film
 from rlcourse.runs.evaluation import play
 from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
@@ -37,6 +38,11 @@ class Replay:
 
     gif: bytes
     still: bytes
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """The animation as a .gif, or its last frame as a .png."""
+        with picture_file(path, ("gif", "png")) as (file, kind):
+            file.write(self.gif if kind == "gif" else self.still)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         gif, still = (base64.b64encode(data).decode() for data in (self.gif, self.still))
@@ -89,7 +95,7 @@ def _film(run: Run, label: str, seed: int, greedy: bool) -> tuple[list[Image.Ima
     view = view_of(run.envs.observation_space)
     with (
         Isolation(derive_seed(seed, Purpose.EVALUATION), run.device).active(),
-        closing(Envs(run.env, 1, range(seed, seed + 1), render=True, once=True, view=view)) as envs,
+        closing(Envs(run.envs.source, 1, range(seed, seed + 1), render=True, once=True, view=view)) as envs,
     ):
         stride = math.ceil(max(envs.frames_per_second / 20, (envs.time_limit or 0) / _MOST_FRAMES))
         frames: list[Image.Image] = []

@@ -9,11 +9,14 @@ from gymnasium.spaces import Box
 from rlcourse.bases import BuiltOnBase, chosen_base
 from rlcourse.config import BaseConfig
 from rlcourse.envs import Envs
+from rlcourse.envs.masks import offers_mask
 from rlcourse.envs.spaces import ObservationCodec
 from rlcourse.errors import unknown
 
 # What a setting may need of a task. If the task is not known, it may offer anything.
-ANY_TASK = dict.fromkeys(("continuous_actions", "discrete_actions", "numeric_observations"), True)
+ANY_TASK = dict.fromkeys(
+    ("continuous_actions", "discrete_actions", "numeric_observations", "masks"), True
+)
 
 
 def task_facts(envs: object) -> dict[str, bool]:
@@ -24,6 +27,7 @@ def task_facts(envs: object) -> dict[str, bool]:
         "continuous_actions": continuous,
         "discrete_actions": not continuous,
         "numeric_observations": bool(ObservationCodec(envs.observation_space).numbers),
+        "masks": offers_mask(envs),
     }
 
 

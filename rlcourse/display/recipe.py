@@ -66,6 +66,7 @@ def _arguments(run: Run) -> list[str]:
         ]
     own = {name: value for name, value in run.first_settings.items() if value != preset[name]}
     own = {name: value for name, value in own.items() if name not in run.config.idle_settings()}
+    own = {"env_kwargs": run.env_kwargs, **own} if run.env_kwargs else own
     return [f"env={_env_code(run)}", f"seed={run.seed}", *demos, *_keywords(own)]
 
 

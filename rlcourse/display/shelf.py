@@ -116,6 +116,7 @@ def table(
             notes.append(f"{entry.ending} at {entry.run.step:,}")
         note = f" <i>({', '.join(notes)})</i>" if notes else ""
         score = "" if entry.score is None else f"{as_score(entry.score)}"
+        score += " (sampled)" * bool(score and not entry.run.config.eval_greedy)
         rows.append(
             f'<tr><td><span style="color:{entry.colour}">{mark}</span>&nbsp;{entry.number}</td>'
             f"<td>{html.escape(label)}{note}</td><td>{score}</td></tr>"

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from os import PathLike
 from typing import Any
 
 import ipywidgets
@@ -42,6 +43,10 @@ class Explorer:
             self.error.value = ""
         except Exception as error:
             self.error.value = widgets.error_html(error)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """The picture as the sliders now stand."""
+        self._draw(**self._values()).save(path)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         text = f"<run this cell for sliders: {', '.join(self.controls)}>"

@@ -4,10 +4,13 @@ import gymnasium
 
 from rlcourse.envs.vector import Envs
 
-for _name, _options in {"KeyDoor-v0": {}, "KeyDoorLottery-v0": {"lottery": True}}.items():
+for _name, _place, _limit, _options in [
+    ("KeyDoor-v0", "maze:KeyDoor", 50, {}),
+    ("KeyDoorLottery-v0", "maze:KeyDoor", 50, {"lottery": True}),
+    ("CartPolePositions-v0", "hidden:CartPolePositions", 500, {}),
+    ("Cue-v0", "hidden:Cue", None, {}),
+]:
     if _name not in gymnasium.registry:
-        gymnasium.register(
-            _name, "rlcourse.envs.maze:KeyDoor", max_episode_steps=50, kwargs=_options
-        )
+        gymnasium.register(_name, f"{__name__}.{_place}", max_episode_steps=_limit, kwargs=_options)
 
 __all__ = ["Envs"]

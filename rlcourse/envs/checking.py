@@ -1,6 +1,7 @@
 """Playing a new task at random, to find its slips before an agent does."""
 
 from collections.abc import Iterator
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 
 from rlcourse.config import Setting
 from rlcourse.envs.copies import Copies, checked_reset, checked_step
+from rlcourse.envs.keywords import with_keywords
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec, leaves, name_of, part_at
 from rlcourse.envs.tasks import EnvSource, make_env
 from rlcourse.envs.vetting import cautions, faults
@@ -40,9 +42,10 @@ class _Played:
     starts: list[Any]  # what each reset returned
 
 
-def check_task(env: EnvSource, *, steps: int = 5000) -> TaskReport:
+def check_task(env: EnvSource, *, steps: int = 5000, env_kwargs: Mapping[str, Any] | None = None) -> TaskReport:
     """What training would refuse raises UsageError. What it would let pass is in `problems`."""
     steps = Setting(low=1, high=10**7, kind=int).parse("steps", steps)
+    env = with_keywords(env, env_kwargs)
     with ExitStack() as stack:
         task = stack.enter_context(closing(make_env(env)))
         codec = ObservationCodec(task.observation_space)

@@ -10,6 +10,8 @@ from typing import ClassVar
 import gymnasium
 import numpy as np
 
+from rlcourse.envs.keywords import keywords_of
+
 from rlcourse.envs.maze import LAYOUT, MOVES, place
 
 
@@ -225,7 +227,7 @@ _BATCHED: dict[str, type[BatchedTask]] = {
 
 def batched_task(name: object, copies: int, seed: int) -> BatchedTask | None:
     """The batched twin of a task, unless it has none or the id has been registered anew."""
-    if not isinstance(name, str) or name not in _BATCHED:
+    if not isinstance(name, str) or name not in _BATCHED or keywords_of(name):
         return None
     twin, spec = _BATCHED[name], gymnasium.spec(name)
     if (

@@ -50,13 +50,16 @@ class Copies:
             f"The observations of {len(envs):,} copies, with {size:,} entries each,",
             f"Lower num_envs. A Discrete observation takes an entry for each state: {FEWER_STATES}",
         )
+        self.infos: list[Any] = [{} for _ in envs]  # each copy's latest
         self._latest = np.zeros((len(envs), size), kind)
         for env, seed in zip(envs, seeds, strict=True):
             env.action_space.seed(task_seed(env, seed))
 
     def reset(self, rows: np.ndarray) -> np.ndarray:
         for row in rows.tolist():
-            observation = checked_reset(self.envs[row], self._seeds.pop(row, None))
+            observation, self.infos[row] = checked_reset_with_info(
+                self.envs[row], self._seeds.pop(row, None)
+            )
             self._latest[row] = self._observations.encode(observation)
             if self.meters:
                 self.meters[row].take()  # a wrapper may take steps as it resets
@@ -70,7 +73,7 @@ class Copies:
         for row, action in enumerate(self._actions.unbatch(actions)):
             if running is not None and not running[row]:
                 continue
-            seen, rewards[row], terminated[row], truncated[row] = checked_step(
+            seen, rewards[row], terminated[row], truncated[row], self.infos[row] = checked_step_with_info(
                 self.envs[row], action
             )
             self._latest[row] = self._observations.encode(seen)
@@ -89,6 +92,10 @@ def task_seed(env: gymnasium.Env, seed: int) -> int:
 
 def checked_reset(env: gymnasium.Env, seed: int | None) -> Any:
     """The first observation."""
+    return checked_reset_with_info(env, seed)[0]
+
+
+def checked_reset_with_info(env: gymnasium.Env, seed: int | None) -> Any:
     if seed is None:
         return _reset(env, None)
     seed = task_seed(env, seed)
@@ -107,11 +114,15 @@ def _reset(env: gymnasium.Env, seed: int | None) -> Any:
         _explain_reset(env.unwrapped)
         raise
     _check_reset(result)
-    return result[0]
+    return result
 
 
 def checked_step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool]:
     """The observation, reward, terminated and truncated."""
+    return checked_step_with_info(env, action)[:4]
+
+
+def checked_step_with_info(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, bool, Any]:
     try:
         result = env.step(action)
     except (TypeError, ValueError) as error:  # a wrapper unpacks before we can look
@@ -131,6 +142,7 @@ def checked_step(env: gymnasium.Env, action: Any) -> tuple[Any, float, bool, boo
         _one_number(result[1], "reward"),
         bool(_one_number(result[2], "terminated flag")),
         bool(_one_number(result[3], "truncated flag")),
+        result[4],
     )
 
 

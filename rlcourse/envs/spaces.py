@@ -1,11 +1,13 @@
 """Translation between a task's spaces and the flat rows that networks and buffers use."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium import Space, spaces
+from torch import Tensor
 
 from rlcourse._util.memory import require_memory
 from rlcourse.envs.images import Image as Image
@@ -15,6 +17,10 @@ from rlcourse.errors import UsageError
 Place = tuple[Any, ...]  # the keys that lead to one part of a Dict or Tuple observation
 FEWER_STATES = "Describe a state by a few numbers, in a Box, and use dqn or ppo."
 USABLE = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+class MaskSpace(spaces.MultiBinary):
+    """The part of an observation that says which actions are legal. See masks.py."""
 
 
 def name_of(place: Place) -> str:
@@ -126,6 +132,15 @@ class _Part:
             rows[:] = 0
             rows[np.arange(len(rows))[:, None], ones] = 1
 
+    def columns(self, values: Tensor) -> Tensor:
+        if self.image and self.image.channels_last:
+            values = values.movedim(-1, -3)
+        values = values.flatten(1) if self.shape else values[:, None]
+        if self.choices is None:
+            return values
+        ones = zip(values.unbind(1), self.start.tolist(), self.choices.tolist(), strict=True)
+        return torch.cat([v[:, None] == torch.arange(a, a + n) for v, a, n in ones], 1).float()
+
 
 def _indices(name: str, values: np.ndarray, start: np.ndarray, choices: Any) -> np.ndarray:
     """Choices [M, components], counted from 0."""
@@ -180,6 +195,9 @@ class ObservationCodec:
         self.images = [part.image for part in self._parts if part.image]
         self.size = sum(part.size for part in parts)
         self.numbers = sum(part.size for part in parts if part.is_number)
+        self.mask: slice | None = None  # its columns, which come just before the numbers
+        if self.leaves and isinstance(last := self.leaves[-1][1], MaskSpace):
+            self.mask = slice(self.size - self.numbers - last.shape[0], self.size - self.numbers)
         self.dtype = np.uint8 if all(part.is_bytes for part in parts) else np.float32
         if not self.size:
             raise UsageError(f"The observation space {space} is empty: give the agent an input.")
@@ -199,6 +217,11 @@ class ObservationCodec:
             part.write(observation, row[start : start + part.size])
             start += part.size
         return row
+
+    def encode_tensors(self, values: Sequence[Tensor]) -> Tensor:
+        """`encode_all` without its checks, for an export. `values` are in the order of `leaves`."""
+        by_place = {place: one for (place, _), one in zip(self.leaves, values, strict=True)}
+        return torch.cat([part.columns(by_place[part.path]) for part in self._parts], 1)
 
     def encode_all(self, named: Mapping[Place, tuple[str, np.ndarray]]) -> np.ndarray:
         """Rows [M, D], from each leaf's name in messages and its M values."""
@@ -268,6 +291,17 @@ class ActionCodec:
             actions = actions + self._start
         return actions.astype(self.space.dtype).reshape(len(actions), *self.shape)
 
+    def decode_tensor(self, actions: Tensor) -> Tensor:
+        """`decode`, for an export. Whole numbers are int64, and the others float32."""
+        if self.continuous:
+            bounds = self._middle, self._radius, self._low, self._high
+            middle, radius, low, high = (torch.tensor(one.tolist()) for one in bounds)
+            actions = (middle + radius * actions).clamp(low, high)
+            actions = actions if np.dtype(self.space.dtype).kind == "f" else actions.round().long()
+        else:
+            actions = actions + torch.tensor(self._start.tolist())
+        return actions.reshape(-1, *self.shape)
+
     def encode_all(self, name: str, actions: np.ndarray) -> np.ndarray:
         """M finite actions of the task, as the policy would have drawn them: [M] or [M, A]."""
         if _squeezed(actions.shape[1:]) != _squeezed(self.shape):
@@ -310,6 +344,8 @@ def require_actions(space: Space, kind: type[Space], lesson: str) -> int:
 def table_shape(observations: Space, actions: Space, lesson: str) -> tuple[int, int]:
     """The numbers of states and of actions. Refuses spaces that no table can list."""
     choices = require_actions(actions, spaces.Discrete, lesson)
+    if isinstance(observations, spaces.Tuple) and isinstance(observations[-1], MaskSpace):
+        observations = observations[0]
     if not isinstance(observations, spaces.Discrete):
         raise UsageError(
             f"{lesson} keeps a table with a row for each state, so it needs Discrete "

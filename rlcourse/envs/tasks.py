@@ -10,6 +10,7 @@ import gymnasium
 
 from rlcourse.envs import turns
 from rlcourse.envs.arcade import register_family
+from rlcourse.envs.keywords import keywords_of
 from rlcourse.envs.wrappers import layers, see_through
 from rlcourse.errors import UsageError, unknown
 
@@ -38,7 +39,7 @@ def make_env(source: EnvSource, *, render: bool = False) -> gymnasium.Env:
 
 def _made(source: EnvSource, render: bool) -> gymnasium.Env:
     if isinstance(source, str):
-        env = _from_id(source)
+        env = _from_id(source, **keywords_of(source))
     elif callable(source):
         takes_mode = render and _takes_render_mode(source)
         env = _called(source, {"render_mode": _frame_mode(source)} if takes_mode else {})
@@ -70,7 +71,7 @@ def _made(source: EnvSource, render: bool) -> gymnasium.Env:
             raise UsageError("This task cannot be drawn: it has no 'rgb_array' render mode.")
         if isinstance(source, str) and _takes_render_mode(type(env.unwrapped)):
             env.close()
-            return _from_id(source, render_mode=mode)
+            return _from_id(source, **keywords_of(source) | {"render_mode": mode})
         env.unwrapped.render_mode = mode
     return env
 
@@ -122,7 +123,7 @@ def _takes_render_mode(maker: Callable[..., Any]) -> bool:
     return "render_mode" in inspect.signature(maker).parameters
 
 
-def _from_id(name: str, **options: Any) -> gymnasium.Env:
+def _from_id(name: str, /, **options: Any) -> gymnasium.Env:
     module, _, bare = name.rpartition(":")
     if ":" in name and not all(part.isidentifier() for part in module.split(".")):
         raise UsageError(f"Cannot read the task {name!r}. Write Name-v0 or module:Name-v0.")
@@ -135,13 +136,17 @@ def _from_id(name: str, **options: Any) -> gymnasium.Env:
         if bare not in gymnasium.registry:
             raise _unknown_task(module, bare)
         # Our own checks of spaces and steps say more than Gymnasium's assertions do.
-        return gymnasium.make(bare, disable_env_checker=True, **options)
+        return gymnasium.make(bare, **{"disable_env_checker": True, **options})
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise UsageError(
             f"The task {name!r} needs a module that is missing: {_missing(error)}"
         ) from None
     except (gymnasium.error.Error, TypeError) as error:
         raise UsageError(f"Gymnasium cannot make {name!r}: {error}") from None
+    except (LookupError, ValueError, AssertionError) as error:
+        if isinstance(error, UsageError) or not keywords_of(name):
+            raise
+        raise UsageError(f"{name} fails with env_kwargs={keywords_of(name)}: {error!r}") from error
 
 
 def _unknown_task(module: str, bare: str) -> UsageError:

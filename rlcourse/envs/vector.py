@@ -16,7 +16,7 @@ from rlcourse.envs import turns
 from rlcourse.envs.classic import BatchedTask, batched_task
 from rlcourse.envs.copies import Copies
 from rlcourse.envs.frames import frame_of
-from rlcourse.envs.spaces import ActionCodec
+from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.tasks import EnvSource, make_env
 from rlcourse.envs.views import View, viewed
 from rlcourse.errors import NonFiniteError, UsageError
@@ -70,6 +70,7 @@ class Envs:
             self.time_limit = first.spec.max_episode_steps if first.spec else None
             self.frames_per_second: float = first.metadata.get("render_fps") or 30
             self._actions = ActionCodec(self.action_space)
+            self._mask = ObservationCodec(self.observation_space).mask
             seeds = _seeds(seed, num_envs)
             twin = batched_task(env, num_envs, seeds[0]) if batched and not render else None
             while not twin and len(copies) < num_envs:
@@ -113,6 +114,11 @@ class Envs:
         """[N] bool: the copies that the next step will move."""
         return self._tensor(self._running.copy())
 
+    @property
+    def starting(self) -> Tensor:
+        """[N] bool: the copies whose observation is the first of an episode."""
+        return self._tensor(self._lengths == 0)
+
     def step(self, actions: Tensor) -> Step:
         """Apply the policy's actions. Continuous ones are clipped to -1 to 1 and then scaled."""
         drawn = actions.numpy(force=True)
@@ -153,11 +159,27 @@ class Envs:
         )
 
     def random_actions(self) -> Tensor:
-        """Uniform actions for every copy, in the policy's units."""
+        """Uniform legal actions for every copy, in the policy's units."""
         if self._actions.continuous:
             return 2 * torch.rand(self.num_envs, self._actions.outputs) - 1
-        parts = [torch.randint(count, (self.num_envs,)) for count in self._actions.choices]
+        if self._mask:
+            masks = self.observations[:, self._mask].split(self._actions.choices, -1)
+            parts = [((1 + torch.rand_like(mask)) * mask).argmax(-1) for mask in masks]
+        else:
+            parts = [torch.randint(count, (self.num_envs,)) for count in self._actions.choices]
         return parts[0] if self._actions.single else torch.stack(parts, -1)
+
+    def kept_legal(self, actions: Tensor) -> Tensor:
+        """Discrete actions [N], with a random one in place of any that the mask forbids."""
+        if not self._mask:
+            return actions
+        legal = self.observations[:, self._mask].gather(1, actions[:, None])[:, 0] > 0
+        return torch.where(legal, actions, self.random_actions())
+
+    @property
+    def infos(self) -> list[Any]:
+        """What each copy last returned as its info. A batched twin has none."""
+        return self._task.infos if isinstance(self._task, Copies) else []
 
     def cut_off(self) -> None:
         """After `reset(once=True)`: end the episodes still running, and count them as they are."""

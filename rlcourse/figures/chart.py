@@ -5,6 +5,7 @@ growing line, and is redrawn only when that line leaves its limits.
 """
 
 from collections.abc import Sequence
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from rlcourse.errors import UsageError, unknown
 from rlcourse.figures import style
 from rlcourse.figures.labels import labels
 from rlcourse.figures.legend import strip
+from rlcourse.figures.saving import save_picture
 from rlcourse.figures.shown import ShownRun
 from rlcourse.reference import Band, reference_band
 
@@ -60,7 +62,9 @@ class _Panel:
         lines = [run.history.curve(self.name, _POINTS) for run in runs]
         band = band if self._main else None
         values = [one for _, one in lines] + ([np.array(band.low + band.high)] if band else [])
-        earlier = [run.step for run in runs[:-1]]
+        marks = [run.history.evaluations for run in runs] if self._main else []
+        values += [table["mean"] for table in marks]
+        earlier = [run.step for run in runs[:-1]] + [table.rows for table in marks]
         scene = (self.name, goal, [(id(r), len(r.changes)) for r in runs], earlier, list(colours))
         self._fit(np.concatenate(values), anew=final or scene != self._drawn_for, roomy=not final)
         if self._background is None or scene != self._drawn_for:
@@ -100,13 +104,17 @@ class _Panel:
         for line, colour in zip(lines, colours, strict=True):
             (self._newest,) = axes.plot(*line, color=colour, lw=1.1)
         self._newest.set(linewidth=1.8, data=([], []))
+        for run, colour in zip(runs, colours, strict=True):
+            if self._main and (table := run.history.evaluations).rows:
+                axes.plot(table["step"], table["mean"], "o", color=colour, ms=4, mfc="white")
         for change in runs[-1].changes:
             axes.axvline(change["step"], color=colours[-1], lw=0.8, linestyle=":")
         axes.set(xlim=(0, goal), ylim=self._limits)
         x_label = runs[-1].config.counts * self._has_x_label
         if self._main:
             grey = f" (grey band: {len(band.seeds)} reference seeds)" if band else ""
-            style.label(axes, x_label, runs[-1].config.main_curve()[1], runs[-1].task + grey)
+            dots = ", circles: evaluations" * any(run.history.evaluations.rows for run in runs)
+            style.label(axes, x_label, runs[-1].config.main_curve()[1] + dots, runs[-1].task + grey)
         else:
             style.label(axes, x_label, title=style.in_words(self.name))
         self._canvas.restore_region(self._blank)
@@ -148,7 +156,7 @@ class Chart:
         goal = max([goal, *(run.step for run in (runs if final else runs[:-1]))])
         if not 0.97 * goal <= self._goal <= goal:  # a last update's overshoot is not worth a redraw
             self._goal = goal
-        band = reference_band(runs[-1].config.lesson, runs[-1].task)
+        band = None if runs[-1].env_kwargs else reference_band(runs[-1].config.lesson, runs[-1].task)
         for panel in (self._main, *self._diagnostics):
             panel.draw(runs, colours, band, self._goal, final)
         pixels = np.asarray(self._canvas.buffer_rgba())
@@ -157,7 +165,12 @@ class Chart:
         return style.encode(pixels, effort=6 if final else 1)
 
 
-def plot(*runs: ShownRun, metrics: Sequence[str] = ()) -> Image:
+class Plot(Image):
+    def save(self, path: str | PathLike[str]) -> None:
+        save_picture(self.data, path)
+
+
+def plot(*runs: ShownRun, metrics: Sequence[str] = ()) -> Plot:
     """The training figure of one or more runs. `metrics` picks up to four diagnostics."""
     metrics = [metrics] if isinstance(metrics, str) else metrics
     if not runs or not all(isinstance(run, ShownRun) for run in runs) or len(metrics) > 4:
@@ -166,4 +179,4 @@ def plot(*runs: ShownRun, metrics: Sequence[str] = ()) -> Image:
     for name in metrics:
         if name not in known:
             raise unknown("metric", name, known)
-    return Image(Chart().png(runs, metrics=metrics))
+    return Plot(Chart().png(runs, metrics=metrics))

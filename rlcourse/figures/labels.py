@@ -12,6 +12,7 @@ def _short(value: Any) -> str:
 
 def _facts(run: ShownRun) -> dict[str, str]:
     facts = {"lesson": run.config.lesson, "env": run.task, "seed": str(run.seed)}
+    facts |= {"env_kwargs": str(run.env_kwargs)}
     idle = run.config.idle_settings()
     for name, first in run.first_settings.items():
         if name in idle:

@@ -1,6 +1,7 @@
 """The one look that all figures share."""
 
 import io
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from PIL import Image
+
+from rlcourse.figures.saving import picture_file
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 # Their black is grey here, so that it also shows on a dark page.
@@ -25,6 +28,10 @@ class Picture(Figure):
         canvas = FigureCanvasAgg(self)
         canvas.draw()
         return encode(canvas)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        with picture_file(path, ("png", "pdf", "svg")) as (file, kind):
+            self.savefig(file, format=kind)
 
     def _repr_png_(self) -> bytes:
         return self.png()

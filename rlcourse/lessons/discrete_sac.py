@@ -124,6 +124,7 @@ class Agent(sac.SoftAgent):
         critics = Critics(observation_space, config, count=config.critics, **shape)
         super().__init__((observation_space, action_space), actor, critics, config)
         self._choices, self._gumbel, self._softness = choices, config.gumbel, config.softness
+        self._most_entropy = math.log(choices)
 
     def q_values(self, critics: Critics, inputs: Tensor, actions: Tensor) -> Tensor:
         if self._gumbel:
@@ -131,12 +132,14 @@ class Agent(sac.SoftAgent):
         return taken_values(critics(inputs), actions)
 
     def soft_values(self, critics: Critics, inputs: Tensor, alpha: float) -> tuple[Tensor, Tensor]:
+        if self._mask_columns:  # a policy can spread only over the legal actions
+            self._most_entropy = inputs[:, self._mask_columns].sum(dim=-1).log().mean().item()
         if self._gumbel:
             return gumbel_values(self.actor, critics, inputs, alpha, self._softness)
         return exact_values(self.actor, critics, inputs, alpha)
 
     def target_entropy(self, config: Config) -> float:
-        return config.target_fraction * math.log(self._choices)
+        return config.target_fraction * self._most_entropy
 
 
 plain_train, update, train = sac.plain_train, sac.update, sac.train

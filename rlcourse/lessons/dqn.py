@@ -274,12 +274,16 @@ class Agent(BaseAgent):
         """Q [B, K]."""
         return outputs[:, 0] if len(self.support) == 1 else self.support @ outputs.softmax(dim=1)
 
+    def q_values(self, observations: Tensor) -> Tensor:
+        """[B, K]. If the environment rules actions out, they can never be the best."""
+        return self.legal_only(self.means(self.outputs(self.network, observations)), observations)
+
     def policy(self, observations: Tensor) -> Distribution:
-        q_values = self.means(self.outputs(self.network, observations))
+        q_values = self.q_values(observations)
         return Exploring(epsilon_greedy(q_values, self.epsilon), q_values)
 
     def state_values(self, observations: Tensor) -> Tensor:
-        return self.means(self.outputs(self.network, observations)).amax(-1) / self.reward_factor
+        return self.q_values(observations).amax(-1) / self.reward_factor
 
 
 @torch.no_grad()
@@ -291,7 +295,7 @@ def make_targets(agent: Agent, batch: Batch, config: Config) -> Tensor:
     discounts = config.gamma**steps * ~terminated
 
     slow = agent.outputs(agent.target, reached)
-    chooser = agent.means(agent.outputs(agent.network, reached) if config.double else slow)
+    chooser = agent.q_values(reached) if config.double else agent.legal_only(agent.means(slow), reached)
     if config.atoms == 1:
         return sums + discounts * double_values(chooser, agent.means(slow))
     chances = slow[torch.arange(len(slow)), :, chooser.argmax(dim=-1)].softmax(dim=-1)

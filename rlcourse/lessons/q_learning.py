@@ -86,12 +86,16 @@ class Agent(BaseAgent):
         self.table = nn.Parameter(torch.full(shape, config.initial_value), requires_grad=False)
         self.epsilon = config.epsilon
 
+    def q_values(self, observations: Tensor) -> Tensor:
+        """Each state's row [N, K]. If the environment rules actions out, they can never be best."""
+        return self.legal_only(self.table[state_numbers(observations)], observations)
+
     def policy(self, observations: Tensor) -> Distribution:
-        q_values = self.table[state_numbers(observations)]  # [N, K]
+        q_values = self.q_values(observations)
         return Exploring(epsilon_greedy(q_values, self.epsilon), q_values)
 
     def state_values(self, observations: Tensor) -> Tensor:
-        return self.table[state_numbers(observations)].amax(dim=-1)
+        return self.q_values(observations).amax(dim=-1)
 
 
 def state_numbers(observations: Tensor) -> Tensor:
@@ -118,7 +122,7 @@ def q_learning_steps(agent: Agent, envs: Envs, steps: int, rate: float, gamma: f
         states = state_numbers(envs.observations)
         actions = agent.policy(envs.observations).sample()
         step = envs.step(actions)
-        next_q = agent.table[state_numbers(step.next_observations)]
+        next_q = agent.q_values(step.next_observations)
         targets = q_learning_targets(step.rewards, next_q, step.terminated, gamma)
         errors.append(move_towards(agent.table, states, actions, targets, rate))
     return torch.stack(errors)
@@ -130,7 +134,7 @@ def sarsa_steps(agent: Agent, envs: Envs, steps: int, rate: float, gamma: float)
         states = state_numbers(envs.observations)
         step = envs.step(actions)
         next_actions = agent.policy(step.next_observations).sample()
-        next_q = agent.table[state_numbers(step.next_observations)]
+        next_q = agent.q_values(step.next_observations)
         targets = sarsa_targets(step.rewards, next_q, next_actions, step.terminated, gamma)
         errors.append(move_towards(agent.table, states, actions, targets, rate))
         ended = step.terminated | step.truncated  # those copies are at a new start by now

@@ -1,12 +1,14 @@
 """Starting, training, resuming and loading runs."""
 
 import sys
+from collections.abc import Mapping
 from contextlib import closing
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from rlcourse.demos.sources import DemoSource
+from rlcourse.envs.keywords import with_keywords
 from rlcourse.envs.tasks import id_of
 from rlcourse.errors import CourseError, UsageError
 from rlcourse.figures.progress import watcher
@@ -30,6 +32,7 @@ def start(
     demos: DemoSource | None = None,
     resume: bool | None = None,
     tensorboard: bool | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> Run:
     """A run that has learned nothing yet. `settings` are fields of the lesson's Config.
@@ -37,7 +40,7 @@ def start(
     With `resume`, it is the run in `out` instead, if the same call has begun one there.
     """
     found = find_lesson(lesson)
-    env = kind_of(found.Config).chosen(found.Config, env, settings)
+    env = with_keywords(kind_of(found.Config).chosen(found.Config, env, settings), env_kwargs)
     given: dict[str, Any] = {"demos": demos, "resume": resume, "tensorboard": tensorboard}
     for name in given.keys() & found.Config.settings().keys():  # a learner's own settings
         settings |= {} if given[name] is None else {name: given[name]}
@@ -134,11 +137,13 @@ def load(
     env: Task | None = None,
     lesson: LessonSource | None = None,
     device: str | None = None,
+    best: bool = False,
 ) -> Run:
     """The run saved in `folder`, ready to act, be evaluated or train on.
 
     Code is never saved. Pass `env` if the task was a callable or a TextTask, or needs a module, and
     `lesson` to go on with your own (Config, Agent, train) instead of the course's. The default
-    `device` is the saved one, or auto if this machine lacks that.
+    `device` is the saved one, or auto if this machine lacks that. With `best`, it is the run as it
+    was at its best evaluation, and has no folder.
     """
-    return loading.saved_run(Path(folder).expanduser(), env, lesson, device)
+    return loading.saved_run(Path(folder).expanduser(), env, lesson, device, best)

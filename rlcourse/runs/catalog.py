@@ -6,6 +6,7 @@ from pkgutil import iter_modules
 from typing import Any
 
 from rlcourse import lessons
+from rlcourse._util.names import named
 from rlcourse.config import BaseConfig
 from rlcourse.errors import UsageError, unknown
 from rlcourse.runs.lesson import Lesson
@@ -30,7 +31,9 @@ def is_lesson(name: str) -> bool:
 
 
 def find_lesson(source: LessonSource) -> Lesson:
-    """The lesson of that name, or a notebook's live (Config, Agent, train)."""
+    """The lesson of that name, a live (Config, Agent, train), or module:name of one."""
+    if isinstance(source, str) and ":" in source:
+        source = named(source, "lesson")
     if isinstance(source, str):
         if found := _exported(source):
             return found

@@ -1,6 +1,7 @@
 """Measuring an agent on Gymnasium's own task, leaving the agent as it was."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +13,7 @@ import torch
 from rlcourse._util import devices
 from rlcourse._util.tables import as_score
 from rlcourse.agent import BaseAgent, acting
+from rlcourse.distributions import mode_of
 from rlcourse.envs import Envs
 from rlcourse.envs.tasks import EnvSource
 from rlcourse.envs.views import View
@@ -28,6 +30,11 @@ class Evaluation:
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
     cut_off: int = 0  # episodes that were still going at `max_steps`
+    successes: int | None = None  # episodes whose last info had a true is_success. None: no such key
+
+    @property
+    def success_rate(self) -> float:
+        return math.nan if self.successes is None else self.successes / len(self.returns)
 
     @property
     def mean(self) -> float:
@@ -41,9 +48,10 @@ class Evaluation:
         cut = f", {self.cut_off} of them cut off at {max(self.lengths):,} steps" * bool(
             self.cut_off
         )
+        won = "" if self.successes is None else f", {self.success_rate:.0%} of them successes"
         return (
             f"mean return {as_score(self.mean)} (standard deviation {as_score(self.std)}) "
-            f"over {len(self.returns)} episodes{cut}"
+            f"over {len(self.returns)} episodes{cut}{won}"
         )
 
 
@@ -67,6 +75,8 @@ def play(
 ) -> Iterator[None]:
     """Play out the episodes that `reset(once=True)` began, pausing before each step."""
     envs.to(device := devices.of(agent))
+    with devices.default(device):
+        memory = agent.blank_memory(seat.rows if seat else envs.num_envs)
     with acting(agent):
         for _ in range(max_steps or envs.time_limit or STEPS_WITHOUT_LIMIT):
             if not envs.running.any():
@@ -74,9 +84,10 @@ def play(
             yield
             with torch.no_grad(), devices.default(device):
                 seen = envs.observations
-                policy = agent.policy(seen.repeat(seat.rows, 1) if seat else seen)
+                seen = seen.repeat(seat.rows, 1) if seat else seen
+                policy, memory = agent.policy_with_memory(seen, memory)
                 with seat.draws.active() if seat and not greedy else nullcontext():
-                    actions = policy.mode() if greedy else policy.sample()
+                    actions = mode_of(policy) if greedy else policy.sample()
                 envs.step(actions[seat.row, None] if seat else actions)
 
 
@@ -92,7 +103,7 @@ def evaluate(
     singly: bool = False,
 ) -> Evaluation:
     """`singly` opens one copy of the task at a time, and gives the same result."""
-    finished, cut_off = [], 0
+    finished, cut_off, outcomes = [], 0, []
     for first in range(seed, seed + episodes, _AT_ONCE):
         starts = range(first, min(first + _AT_ONCE, seed + episodes))
         isolation = partial(Isolation, derive_seed(first, Purpose.EVALUATION), devices.of(agent))
@@ -107,7 +118,9 @@ def evaluate(
                     ended += envs.take_episodes()
                     envs.cut_off()
                     stopped += envs.take_episodes()
+                    infos = (info for info in envs.infos if isinstance(info, Mapping))
+                    outcomes += [bool(info["is_success"]) for info in infos if "is_success" in info]
         finished += sorted(ended, key=lambda episode: episode[1]) + stopped
         cut_off += len(stopped)
     returns, lengths = zip(*finished, strict=True)
-    return Evaluation(returns, lengths, cut_off)
+    return Evaluation(returns, lengths, cut_off, sum(outcomes) if outcomes else None)

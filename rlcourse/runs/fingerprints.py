@@ -16,7 +16,7 @@ import torch
 
 from rlcourse._util import devices
 from rlcourse.agent import BaseAgent, acting
-from rlcourse.distributions import Exploring
+from rlcourse.distributions import Exploring, mode_of
 from rlcourse.envs.copies import checked_reset, checked_step
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.tasks import EnvSource, make_env
@@ -159,9 +159,10 @@ def _answers(agent: BaseAgent, rows: np.ndarray, actions: Any, seed: int) -> dic
         policy = agent.policy(torch.as_tensor(rows))
         if isinstance(policy, Exploring):  # its chances jump where rounding breaks a tie
             chosen, answers = policy.mode(), policy.q_values
-        elif (chosen := policy.mode()).is_floating_point():
+        elif (chosen := mode_of(policy)).is_floating_point():
             inside = (chosen.abs() < 0.99).all(-1)  # on a bound, rounding decides the density
-            answers = torch.cat([chosen, (policy.log_prob(chosen) * inside)[:, None] / 10], -1)
+            density = policy.log_prob(chosen).reshape(len(chosen), -1).sum(-1)
+            answers = torch.cat([chosen, (density * inside)[:, None] / 10], -1)
         else:
             chosen = policy.sample() if actions is None else torch.as_tensor(actions)
             answers = policy.log_prob(chosen)

@@ -1,4 +1,4 @@
-"""What happened during a run, as two tables of numbers."""
+"""What happened during a run, as tables of numbers."""
 
 import math
 from array import array
@@ -11,6 +11,7 @@ from rlcourse.data import Progress
 
 _RECENT_EPISODES = 20
 _BOOKKEEPING = ("step", "seconds", "return")
+_EVALUATED = ("step", "mean", "std", "success_rate")
 _DICT: Any = dict  # type checkers see only the Mapping
 
 
@@ -69,6 +70,7 @@ class Table(Mapping[str, np.ndarray], _DICT):
 
 class History:
     """`metrics` has a row per update and `episodes` a row per finished training episode.
+    `evaluations` has one for each that `eval_every` has asked for.
 
     The metric "return" is the mean of the latest 20 episodes, or of all that ended during the
     update if those are more. "seconds" counts training alone, without drawing or saving.
@@ -77,6 +79,7 @@ class History:
     def __init__(self) -> None:
         self.metrics = Table({name: np.empty(0) for name in _BOOKKEEPING})
         self.episodes = Table({name: np.empty(0) for name in ("step", "return", "length")})
+        self.evaluations = Table({name: np.empty(0) for name in _EVALUATED})
 
     def record(
         self, progress: Progress, episodes: Sequence[tuple[float, int]], seconds: float

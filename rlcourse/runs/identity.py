@@ -13,6 +13,7 @@ from rlcourse._util.tables import printable
 from rlcourse.config import BaseConfig
 from rlcourse.demos import Demonstrations
 from rlcourse.envs import Envs
+from rlcourse.envs.keywords import keywords_of
 from rlcourse.envs.tasks import bare_id, id_of
 from rlcourse.errors import UsageError
 from rlcourse.runs import fingerprints, storage
@@ -20,7 +21,7 @@ from rlcourse.runs.isolation import Purpose, derive_seed
 from rlcourse.runs.kinds import Task, kind_of
 from rlcourse.runs.lesson import Lesson
 
-FREE_TO_CHANGE = ("total_steps", "device", "ray_address")
+FREE_TO_CHANGE = ("total_steps", "device", "ray_address", "eval_every")
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ def refuse_another_run(
     saved = storage.read_settings(folder)
     then = {"lesson": saved["lesson"], "env": _named(saved["env"]), "seed": saved["seed"]}
     now = {"lesson": config.lesson, "env": _named(env), "seed": seed}
+    then["env_kwargs"], now["env_kwargs"] = saved["env_kwargs"], keywords_of(env)
     first = storage.first_settings(saved["settings"], saved["changes"])
     differing = [f"{name}={value}" for name, value in then.items() if value != now[name]] or [
         f"{name}={value}"

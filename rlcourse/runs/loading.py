@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlcourse._util.devices import find
+from rlcourse.envs.keywords import with_keywords
 from rlcourse.envs.tasks import bare_id
 from rlcourse.errors import UsageError
 from rlcourse.runs import storage
@@ -23,13 +24,13 @@ _ACTS = "the agent acts differently"
 _UPDATES_REPLAYED = 10
 
 
-def saved_run(path: Path, env: Task | None, lesson: LessonSource | None, device: str | None) -> Run:
+def saved_run(path: Path, env: Task | None, lesson: LessonSource | None, device: str | None, best: bool) -> Run:
     """A change to what the caller has named is warned of. A change to the rest is refused."""
-    saved = storage.read(path)
+    saved = storage.read(path, best)
     if lesson is None and not is_lesson(saved.lesson):
         raise UsageError(
             f"{path} was trained with {saved.lesson!r}, which is not one of the course's lessons. "
-            "Pass its code: lesson=(Config, Agent, train)."
+            "Pass its code: lesson=(Config, Agent, train), or --lesson module:name."
         )
     if isinstance(env, str) and saved.env and bare_id(env) != bare_id(saved.env):
         raise UsageError(
@@ -39,7 +40,7 @@ def saved_run(path: Path, env: Task | None, lesson: LessonSource | None, device:
     found = find_lesson(saved.lesson if lesson is None else lesson)
     kind = kind_of(found.Config)
     given = _trusted(kind.saved_in(saved)) if env is None else env
-    origin = Origin(found, kind.chosen(found.Config, given, {}))
+    origin = Origin(found, with_keywords(kind.chosen(found.Config, given, {}), saved.env_kwargs or None))
     task, code = origin.task_change(saved.origin), origin.lesson_change(saved.origin)
     if task and env is None:
         named = f"env={saved.env!r}, or --env {saved.env}"
@@ -59,6 +60,9 @@ def saved_run(path: Path, env: Task | None, lesson: LessonSource | None, device:
         code = ""
     if changes := [text for text in (task, code, acts) if text]:
         warnings.warn(f"Since the run in {path} was saved, {' and '.join(changes)}.", stacklevel=3)
+    if best:  # it must not be saved over the latest
+        run.folder = None
+        run.best.hold_in_memory()
     return run
 
 
@@ -129,6 +133,7 @@ def _open(path: Path, saved: storage.Saved, origin: Origin, device: str | None) 
     config = config.changed(device=device)
     run = Run(origin.lesson, origin.env, saved.seed, config, saved, origin=origin)
     run.folder, run.inherited = path.resolve(), saved.origin
+    run.best.find_in(path)
     return run
 
 

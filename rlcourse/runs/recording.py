@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from copy import deepcopy
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ import numpy as np
 from rlcourse._util.devices import CPU
 from rlcourse.demos import npz
 from rlcourse.demos.columns import as_rows, key_of, plain
-from rlcourse.envs.copies import checked_reset, checked_step, task_seed
+from rlcourse.envs.copies import checked_reset_with_info, checked_step_with_info, task_seed
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec, part_at
 from rlcourse.envs.tasks import EnvSource, make_env
 from rlcourse.envs.vetting import faults
@@ -48,8 +47,7 @@ def record(
     if isinstance(demonstrator, Run):
         device = demonstrator.device
         env = demonstrator.env if env is None else env
-        demonstrator = partial(demonstrator.act, greedy=greedy)
-    if not callable(demonstrator) or env is None:
+    if not (isinstance(demonstrator, Run) or callable(demonstrator)) or env is None:
         raise UsageError(
             "record takes a run, or a function from an observation to an action and then its "
             "task: record(lambda observation: 0, 'CartPole-v1', episodes=5)."
@@ -64,7 +62,7 @@ def record(
                 warnings.warn(fault, stacklevel=2)
         columns: dict[str, list[Any]] = defaultdict(list)
         for start in range(seed, seed + episodes):
-            _play(demonstrator, task, start, max_steps, columns)
+            _play(_player(demonstrator, greedy), task, start, max_steps, columns)
         arrays = {key: np.array(values) for key, values in columns.items()}
         as_rows(
             arrays, task.observation_space, task.action_space
@@ -74,8 +72,14 @@ def record(
     return arrays
 
 
+def _player(demonstrator: Run | Callable[[Any], Any], greedy: bool) -> Callable[[Any, Any], Any]:
+    if isinstance(demonstrator, Run):
+        return demonstrator.player(greedy=greedy)
+    return lambda observation, _: demonstrator(observation)
+
+
 def _play(
-    act: Callable[[Any], Any],
+    act: Callable[[Any, Any], Any],
     task: Any,
     start: int,
     max_steps: int | None,
@@ -90,15 +94,15 @@ def _play(
             columns[key_of(name, place)].append(value.reshape(space.shape or ()))
 
     task.action_space.seed(task_seed(task, start))
-    observation = checked_reset(task, start)
+    observation, info = checked_reset_with_info(task, start)
     if meter := meter_of(task):
         meter.take()
     limit = max_steps or (task.spec and task.spec.max_episode_steps) or STEPS_WITHOUT_LIMIT
     for step in range(1, limit + 1):
         keep("observations", observation)
-        action = _member(actions, act(deepcopy(observation)))
+        action = _member(actions, act(deepcopy(observation), info))
         columns["actions"].append(np.array(action))
-        observation, reward, terminated, truncated = checked_step(task, action)
+        observation, reward, terminated, truncated, info = checked_step_with_info(task, action)
         keep("next_observations", observation)
         columns["rewards"].append(meter.take() if meter else reward)
         columns["terminations"].append(terminated)

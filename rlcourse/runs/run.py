@@ -19,9 +19,11 @@ from rlcourse.agent import acting
 from rlcourse.config import BaseConfig, Setting
 from rlcourse.data import Progress
 from rlcourse.demos.sources import DemoSource
+from rlcourse.envs.keywords import keywords_of
 from rlcourse.envs.tasks import id_of
 from rlcourse.errors import NonFiniteError, UsageError
 from rlcourse.runs import budget, extras, fingerprints, placement, storage, untrained
+from rlcourse.runs.best import Best
 from rlcourse.runs.evaluation import Evaluation
 from rlcourse.runs.history import History
 from rlcourse.runs.identity import Origin
@@ -68,6 +70,7 @@ class Run:
         self.before_training: Callable[[], None] | None = None  # once; it may refuse
         self._swaps: list[str] = saved.origin.get("swaps", []) if saved else []
         self._snapshots: set[str] = set()  # their stamps
+        self.best = Best()
         self._updates: Iterator[Progress] | None = None
         self._saved_at = time.monotonic()
         # A loaded run starts new episodes, from new streams so that it repeats nothing.
@@ -120,6 +123,10 @@ class Run:
         """The task's id, or the name of the callable that makes it."""
         return id_of(self.env) or getattr(self.env, "__name__", "env")
 
+    @property
+    def env_kwargs(self) -> dict[str, Any]:
+        return keywords_of(self.env)
+
     def __repr__(self) -> str:
         return (
             f"<{self.config.lesson} on {self.task}, seed {self.seed}: "
@@ -156,7 +163,7 @@ class Run:
         self.inherited, self.before_training = {}, None
 
     def _train(self, goal: int | None) -> Iterator[Progress]:
-        began = self.step
+        began = before = self.step
         on_drive = self.folder and root_on_drive(self.folder)
         pause = _ON_A_DRIVE if on_drive else _SECONDS_BETWEEN_SAVES
         untrained.warn(self.agent)
@@ -164,6 +171,10 @@ class Run:
             pass
         try:
             while self.step < (goal or self.config.total_steps) and (progress := self._advance()):
+                every = self.config.eval_every
+                if every and self.step // every > before // every:
+                    self._evaluate_on_the_way()
+                before = self.step
                 if self.folder and time.monotonic() - self._saved_at > pause:
                     self.save()
                 yield progress
@@ -203,6 +214,13 @@ class Run:
                 raise NonFiniteError(f"The {name} is {value} at step {self.step:,}.")
         return progress
 
+    def _evaluate_on_the_way(self) -> None:
+        found = self.evaluate(self.config.eval_episodes)
+        row = {name: getattr(found, name) for name in ("mean", "std", "success_rate")}
+        self.history.evaluations.append({"step": self.step, **row})
+        if found.mean > self.best.score:
+            self.best.offer(found.mean, self._saved(set()))
+
     def _reopen(self) -> None:
         if not isinstance(self.config, WorkerConfig):  # whose workers play their own copies
             self._end_updates()
@@ -237,24 +255,47 @@ class Run:
         if isinstance(updates, Generator):
             updates.close()
 
-    @torch.no_grad()
-    def act(self, observation: Any, *, greedy: bool = True) -> Any:
+    def act(self, observation: Any, info: Any = None, *, greedy: bool = True) -> Any:
         """One observation from the task, to one action for its `step`. Or prompt to completion."""
-        with devices.default(self.device), acting(self.agent):
-            return self._task.act(self.agent, self.config, observation, greedy)
+        if self.agent.blank_memory(1) is not None:
+            raise UsageError(
+                "This agent has a memory, which act would lose at each step. At the start of each "
+                "episode write act = run.player(), and then call act(observation)."
+            )
+        return self.player(greedy=greedy)(observation, info)
+
+    def player(self, *, greedy: bool = True) -> Callable[..., Any]:
+        """A function `act(observation, info)` for one episode, which keeps memory and obeys masks."""
+        with devices.default(self.device):
+            memory = self.agent.blank_memory(1)
+
+        def act(observation: Any, info: Any = None) -> Any:
+            nonlocal memory
+            with torch.no_grad(), devices.default(self.device), acting(self.agent):
+                given = observation, info, memory
+                action, memory = self._task.act(self.agent, self.config, *given, greedy)
+            return action
+
+        return act
+
+    def export(self, path: str | PathLike[str]) -> None:
+        """Write the greedy policy as an ONNX file, which needs nothing of the course."""
+        self._task.export(self.agent, self.player, Path(path).expanduser())
 
     def evaluate(
         self,
         episodes: int = 20,
         *,
         seed: int = 0,
-        greedy: bool = True,
+        greedy: bool | None = None,
         max_steps: int | None = None,
     ) -> Evaluation:
         """Play Gymnasium's own task. Episode i starts from `env.reset(seed=seed + i)`.
 
         A language model completes `episodes` of its prompts, or judges all its held-out pairs.
+        `greedy` is the setting `eval_greedy`, unless it is given.
         """
+        greedy = self.config.eval_greedy if greedy is None else greedy
         episodes, seed = COUNT.parse("episodes", episodes), SEED.parse("seed", seed)
         max_steps = None if max_steps is None else COUNT.parse("max_steps", max_steps)
         return self._task.evaluate(self.agent, self.config, episodes, seed, greedy, max_steps)
@@ -292,7 +333,13 @@ class Run:
             self._write(target, self._snapshots)
 
     def _write(self, folder: Path, stamps: set[str]) -> None:
-        storage.write(folder, self._saved(stamps))
+        steps = [
+            lambda: self.best.write(folder, own=stamps is self._stamps),
+            lambda: storage.write(folder, self._saved(stamps)),
+        ]
+        # The best is never behind the evaluations, but only a checkpoint marks a folder as a run's.
+        for write in steps if (folder / storage.CHECKPOINT).exists() else steps[::-1]:
+            write()
         self._task.save_beside(self.agent, folder)
 
     def _saved(self, stamps: set[str]) -> storage.Saved:
@@ -308,6 +355,7 @@ class Run:
         return storage.Saved(
             lesson=self.config.lesson,
             env=id_of(self.env),
+            env_kwargs=self.env_kwargs,
             seed=self.seed,
             settings=vars(self.config),
             changes=self.changes,

@@ -21,13 +21,15 @@ import numpy as np
 import torch
 
 from rlcourse._util.files import as_csv, replacing, unless_held
+from rlcourse.envs.keywords import as_json, from_json
 from rlcourse.errors import UsageError
 from rlcourse.runs.history import History, Table
 
 FORMAT = 1
 SETTINGS, CHECKPOINT = "settings.json", "checkpoint.npz"
+BEST = "best.npz"  # the checkpoint of the best evaluation
 ADAPTER = "adapter"  # a folder for from_pretrained, if a real language model was trained
-_FILES = (SETTINGS, CHECKPOINT, "metrics.csv", "episodes.csv", ADAPTER)
+_FILES = (SETTINGS, CHECKPOINT, "metrics.csv", "episodes.csv", "evaluations.csv", BEST, ADAPTER)
 _OPTIONAL = ("origin", "extras", "task")
 _FIELDS = {"lesson": str, "env": str | None, "seed": int, "settings": dict, "changes": list}
 _DAMAGE: tuple[type[Exception], ...] = (zipfile.BadZipFile, zlib.error, tokenize.TokenError)
@@ -48,7 +50,8 @@ class Saved:
     agent: dict[str, np.ndarray]
     history: History
     stamp: str  # tells one save from another
-    # Runs saved by the first release lack these four.
+    # Runs saved by the first release lack the rest.
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=dict)  # fingerprints of its lesson and task
     acts: dict[str, np.ndarray] = field(default_factory=dict)  # and of the agent
     extras: dict[str, Any] = field(default_factory=dict)  # a learner's own data on the agent
@@ -108,30 +111,46 @@ def write(folder: Path, saved: Saved) -> None:
     versions = {"python": platform.python_version(), "rlcourse": version("rlcourse")}
     versions |= {module.__name__: str(module.__version__) for module in (torch, gymnasium, np)}
     settings = {"format": FORMAT, **{name: getattr(saved, name) for name in _FIELDS}}
+    settings |= {"env_kwargs": as_json(saved.env_kwargs)} if saved.env_kwargs else {}
     text = json.dumps({**settings, "versions": versions}, indent=2) + "\n"
-    tables = {"metrics": saved.history.metrics, "episodes": saved.history.episodes}
+    writers: dict[str, Callable[[IO[bytes]], Any]] = {
+        SETTINGS: lambda file: file.write(text.encode()),
+        **{f"{title}.csv": partial(_write_csv, table) for title, table in _tables(saved).items()},
+        CHECKPOINT: lambda file: write_checkpoint(file, saved),
+    }
+    # A kill between two files may leave the tables ahead of the checkpoint, which resuming mends,
+    # but never behind a finished run. The very first checkpoint marks the folder as ours.
+    first = [] if (folder / CHECKPOINT).exists() else [CHECKPOINT]
+    with explained(folder):
+        for name in dict.fromkeys([*first, *writers]):
+            with unless_held(folder / name), replacing(folder / name) as file:
+                writers[name](file)
+
+
+@contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"Cannot save the run in {folder}: {error.strerror or error}.") from None
+
+
+def _tables(saved: Saved) -> dict[str, Table]:
+    history = saved.history
+    evaluated = {"evaluations": history.evaluations} if history.evaluations.rows else {}
+    return {"metrics": history.metrics, "episodes": history.episodes, **evaluated}
+
+
+def write_checkpoint(file: IO[bytes], saved: Saved) -> None:
     arrays: dict[str, Any] = {f"agent/{name}": values for name, values in saved.agent.items()}
     info = {"format": FORMAT, "step": int(saved.agent["step"]), "stamp": saved.stamp}
     arrays["info"] = np.array(json.dumps({**info, "spaces": saved.spaces}))
     arrays |= {f"acts/{name}": values for name, values in saved.acts.items()}
     for name in _OPTIONAL:
         arrays[name] = np.frombuffer(json.dumps(getattr(saved, name)).encode(), np.uint8)
-    for title, table in tables.items():
+    for title, table in _tables(saved).items():
         arrays |= {f"{title}/{name}": values for name, values in table.items()}
-    writers: dict[str, Callable[[IO[bytes]], Any]] = {
-        SETTINGS: lambda file: file.write(text.encode()),
-        **{f"{title}.csv": partial(_write_csv, table) for title, table in tables.items()},
-        CHECKPOINT: lambda file: np.savez(file, **arrays),
-    }
-    # A kill between two files may leave the tables ahead of the checkpoint, which resuming mends,
-    # but never behind a finished run. The very first checkpoint marks the folder as ours.
-    first = [] if (folder / CHECKPOINT).exists() else [CHECKPOINT]
-    try:
-        for name in dict.fromkeys([*first, *writers]):
-            with unless_held(folder / name), replacing(folder / name) as file:
-                writers[name](file)
-    except OSError as error:
-        raise UsageError(f"Cannot save the run in {folder}: {error.strerror or error}.") from None
+    np.savez(file, **arrays)
 
 
 def _write_csv(table: Table, file: IO[bytes]) -> None:
@@ -142,10 +161,19 @@ def _write_csv(table: Table, file: IO[bytes]) -> None:
         file.write(text.replace("nan", "").encode())
 
 
-def read(folder: Path) -> Saved:
+def read(folder: Path, best: bool = False) -> Saved:
     settings = read_settings(folder)
-    with _checkpoint(folder) as (archive, info):
-        fields = {name: settings[name] for name in _FIELDS}
+    if best and not (folder / BEST).exists():
+        raise UsageError(
+            f"The run in {folder} has no evaluations, so there is no best agent. Leave out best, "
+            "or train with eval_every."
+        )
+    with _checkpoint(folder, BEST if best else CHECKPOINT) as (archive, info):
+        fields = {name: settings[name] for name in (*_FIELDS, "env_kwargs")}
+        if best:  # as it was then
+            later = [one for one in settings["changes"] if one["step"] >= info["step"]]
+            fields["settings"] = first_settings(settings["settings"], later)
+            fields["changes"] = [one for one in settings["changes"] if one not in later]
         fields |= {"spaces": dict(info["spaces"]), "stamp": info["stamp"]}
         fields |= {name: _json(archive, name) for name in _OPTIONAL}
         fields["acts"] = _group(archive, "acts")
@@ -162,14 +190,14 @@ def _json(archive: Any, name: str) -> dict[str, Any]:
     return dict(json.loads(archive[name].tobytes())) if name in archive.files else {}
 
 
-def read_history(folder: Path) -> History:
-    with _checkpoint(folder) as (archive, _):
+def read_history(folder: Path, name: str = CHECKPOINT) -> History:
+    with _checkpoint(folder, name) as (archive, _):
         return _history(archive)
 
 
 @contextmanager
-def _checkpoint(folder: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
-    path = _present(folder, CHECKPOINT)
+def _checkpoint(folder: Path, name: str = CHECKPOINT) -> Iterator[tuple[Any, dict[str, Any]]]:
+    path = _present(folder, name)
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             info = json.loads(archive["info"].item())
@@ -199,6 +227,7 @@ def _history(archive: Any) -> History:
     history = History()
     history.metrics = Table(_group(archive, "metrics"))
     history.episodes = Table(_group(archive, "episodes"))
+    history.evaluations = Table(_group(archive, "evaluations") or history.evaluations)
     if "seconds" not in history.metrics or not History().episodes.keys() <= set(history.episodes):
         raise ValueError("its history is missing")
     return history
@@ -211,7 +240,8 @@ def read_settings(folder: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         raise UsageError(f"{path} is not readable JSON: {error}") from None
     _check_format(path, settings.get("format") if isinstance(settings, dict) else None)
-    for name, kind in _FIELDS.items():
+    settings["env_kwargs"] = from_json(settings.get("env_kwargs", {}))
+    for name, kind in {**_FIELDS, "env_kwargs": dict}.items():
         if name not in settings or not isinstance(settings[name], kind):
             raise UsageError(f"{path} is damaged: {name!r} is missing or of the wrong type.")
     for change in settings["changes"]:

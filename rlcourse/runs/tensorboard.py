@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from rlcourse.errors import UsageError
-from rlcourse.runs.history import History
+from rlcourse.runs.history import History, Table
 
 
 class Board:
@@ -16,18 +16,22 @@ class Board:
         except ImportError:
             raise UsageError("TensorBoard is missing: pip install tensorboard") from None
         self._open = SummaryWriter
-        self._written: dict[Path, int] = {}  # rows, by folder
+        self._written: dict[Path, dict[str, int]] = {}  # each table's rows, by folder
 
     def write(self, folder: Path, history: History) -> None:
-        folder, rows = folder / "tensorboard", history.metrics.rows
+        folder = folder / "tensorboard"
         if folder not in self._written:  # begin again: earlier events may lack the last rows
             for events in folder.glob("events.out.tfevents.*"):
                 events.unlink()
-        if new := rows - self._written.setdefault(folder, 0):
-            with self._open(str(folder)) as writer:
-                steps = history.metrics.last("step", new)
-                for name in history.metrics.keys() - {"step"}:
-                    for step, value in zip(steps, history.metrics.last(name, new), strict=True):
-                        if math.isfinite(value):
-                            writer.add_scalar(name, value, int(step))
-        self._written[folder] = rows
+        written = self._written.setdefault(folder, {})
+        for prefix, table in {"": history.metrics, "evaluation/": history.evaluations}.items():
+            if new := table.rows - written.get(prefix, 0):
+                self._add(folder, prefix, table, new)
+            written[prefix] = table.rows
+
+    def _add(self, folder: Path, prefix: str, table: Table, rows: int) -> None:
+        with self._open(str(folder)) as writer:
+            for name in table.keys() - {"step"}:
+                for step, value in zip(table.last("step", rows), table.last(name, rows), strict=True):
+                    if math.isfinite(value):
+                        writer.add_scalar(prefix + name, value, int(step))

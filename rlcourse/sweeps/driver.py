@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcourse.config import Setting
+from rlcourse.envs.keywords import same_task
 from rlcourse.errors import UsageError
 from rlcourse.figures.progress import in_notebook
 from rlcourse.runs.api import Folder, start
@@ -117,7 +118,7 @@ def _plan(
             checked = {name: v for name, v in arguments.items() if name != "tensorboard"}
             with closing(start(lesson, env, **checked)) as blank:
                 config = blank.config
-            origin = origin if origin and origin.env == blank.env else blank.origin
+            origin = origin if origin and same_task(origin.env, blank.env) else blank.origin
             varied = {name: getattr(config, name) for name in grid}
             label = " ".join(
                 [config.lesson, *(f"{name}={value}" for name, value in varied.items())]

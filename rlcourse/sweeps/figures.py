@@ -41,7 +41,7 @@ def plot_comparison(
     if metric and log:
         axes[1].set_yscale("log")
     axes[-1].set(xticks=[], xlim=(-0.5, len(outcomes) - 0.5))
-    style.label(axes[-1], "dots: seeds\nbars: mean, 95% interval", "final greedy score")
+    style.label(axes[-1], "dots: seeds\nbars: mean, 95% interval", "final score")
     box = figure.legend(
         axes[0].lines,
         list(outcomes),
@@ -76,12 +76,12 @@ def plot_sweep(outcomes: Mapping[str, Outcome], counts: str) -> style.Picture:
     final.yaxis.tick_right()
     style.label(during, counts, "return of training episodes", "Interquartile mean, 95% interval")
     style.step_axis(during, 4)
-    style.label(final, "final greedy score", title="dots: seeds")
+    style.label(final, "final score", title="dots: seeds")
     return figure
 
 
 def plot_scores(
-    values: Sequence[Any], scores: Mapping[str, Any], x: str, y: str = "final greedy score"
+    values: Sequence[Any], scores: Mapping[str, Any], x: str, y: str = "final score"
 ) -> style.Picture:
     """Each method's scores [values, seeds]: a dot per seed, and means with 95% intervals."""
     figure, (axes,) = style.panels(height=3.3)

@@ -9,7 +9,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlcourse.envs.arcade import register_family
-from rlcourse.envs.tasks import bare_id
+from rlcourse.envs.tasks import bare_id, id_of
 from rlcourse.errors import UsageError
 from rlcourse.workers.wire import pack, unpack
 
@@ -20,9 +20,9 @@ def parcel(item: Any, env: object) -> Parcel:
     """`item` for another process, after what that process must know to open it."""
     # A notebook's cells exist only in this cache, and a traceback should show their lines.
     cells = {name: entry for name, entry in linecache.cache.items() if entry[1:2] == (None,)}
-    module = env.rpartition(":")[0] if isinstance(env, str) else ""
+    module = (id_of(env) or "").rpartition(":")[0]
     try:
-        return pack((cells, module, _registration(env))), pack(item, bare_tensors=False)
+        return pack((cells, module, _registration(id_of(env)))), pack(item, bare_tensors=False)
     except Exception as error:
         raise UsageError(
             f"The task or the lesson's code cannot be sent to a worker: {error}. Open files, locks "
@@ -50,9 +50,9 @@ def register(specs: list[EnvSpec]) -> None:
     gymnasium.registry.update({spec.id: spec for spec in specs})
 
 
-def _registration(env: object) -> EnvSpec | None:
+def _registration(env: str | None) -> EnvSpec | None:
     """A task that was registered in a cell or a script is unknown to a new process."""
-    if not isinstance(env, str):
+    if env is None:
         return None
     if bare_id(env) not in gymnasium.registry:
         register_family(bare_id(env))

@@ -1,7 +1,7 @@
 """All that a run does with its task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -58,12 +58,18 @@ class OpenTask(ABC):
     def new_agent(self, lesson: Lesson, config: Any) -> BaseAgent: ...
 
     @abstractmethod
-    def act(self, agent: Any, config: Any, observation: Any, greedy: bool) -> Any: ...
+    def act(
+        self, agent: Any, config: Any, observation: Any, info: Any, memory: Any, greedy: bool
+    ) -> tuple[Any, Any]:
+        """An action in the task's own form, and the agent's memory after it."""
 
     @abstractmethod
     def evaluate(
         self, agent: Any, config: Any, episodes: int, seed: int, greedy: bool, max_steps: int | None
     ) -> Evaluation: ...
+
+    @abstractmethod
+    def export(self, agent: Any, player: Callable[[], Any], path: Path) -> None: ...
 
     @property
     def samples(self) -> Sequence[Sample]:

@@ -1,12 +1,16 @@
 """Copies of a Gymnasium environment."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from rlcourse.agent import BaseAgent
 from rlcourse.config import BaseConfig
+from rlcourse.distributions import mode_of
+from rlcourse.envs.masks import KEY, Masked, mask_in, offers_mask
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.tasks import EnvSource, make_env
 from rlcourse.envs.views import view_of
@@ -14,6 +18,7 @@ from rlcourse.errors import NonFiniteError, UsageError
 from rlcourse.runs import budget, fingerprints, placement
 from rlcourse.runs.catalog import default_task
 from rlcourse.runs.evaluation import Evaluation, evaluate
+from rlcourse.runs.export import export
 from rlcourse.runs.kinds.base import OpenTask, Task
 from rlcourse.runs.lesson import Lesson
 from rlcourse.runs.opening import open_task
@@ -37,10 +42,19 @@ class OpenEnvironments(OpenTask):
         make_env(name).close()
 
     def __init__(self, env: EnvSource, config: BaseConfig, seed: int, saved: Saved | None) -> None:
-        self._env = env
-        self.envs = open_task(env, config.copies_in_run(), seed, saved.spaces if saved else None)
+        self._masked = config.mask_actions
+        self._env = Masked(env) if self._masked else env
+        if self._masked and config.no_masks:
+            raise UsageError(f"{config.lesson} cannot use mask_actions: {config.no_masks}.")
+        self.envs = open_task(self._env, config.copies_in_run(), seed, saved.spaces if saved else None)
         self._observations = ObservationCodec(self.envs.observation_space)
         self._actions = ActionCodec(self.envs.action_space)
+        if not (self._masked or saved or config.no_masks) and offers_mask(self.envs):
+            warnings.warn(
+                "This task says which actions are legal, in info['action_mask'], and the agent "
+                "ignores that. It may learn much sooner with mask_actions=True.",
+                stacklevel=1,  # so that Python shows it once, however many runs there are
+            )
 
     def heavy_work(self, config: BaseConfig) -> str:
         return placement.heavy_work(config, self.envs.observation_space)
@@ -51,13 +65,17 @@ class OpenEnvironments(OpenTask):
     def new_agent(self, lesson: Lesson, config: BaseConfig) -> BaseAgent:
         return lesson.Agent(self.envs.observation_space, self.envs.action_space, config)
 
-    def act(self, agent: BaseAgent, config: BaseConfig, observation: Any, greedy: bool) -> Any:
+    def act(self, agent: Any, config: Any, observation: Any, info: Any, memory: Any, greedy: bool) -> tuple[Any, Any]:
+        if self._masked:
+            if info is None:
+                raise UsageError("This run obeys masks, so it needs act(observation, info).")
+            observation = observation, mask_in(info, self._actions)
         row = torch.from_numpy(self._observations.encode(observation))
         if not row.isfinite().all():
             raise NonFiniteError("The observation holds a NaN or an infinity.")
-        policy = agent.policy(row[None].to(torch.get_default_device()))
-        action = policy.mode() if greedy else policy.sample()
-        return self._actions.unbatch(self._actions.decode(action.cpu().numpy()))[0]
+        policy, memory = agent.policy_with_memory(row[None].to(torch.get_default_device()), memory)
+        action = mode_of(policy) if greedy else policy.sample()
+        return self._actions.unbatch(self._actions.decode(action.cpu().numpy()))[0], memory
 
     def evaluate(
         self, agent: Any, config: Any, episodes: int, seed: int, greedy: bool, max_steps: int | None
@@ -66,6 +84,12 @@ class OpenEnvironments(OpenTask):
         return evaluate(
             agent, self._env, episodes, seed, greedy, max_steps, view=view, singly=singly
         )
+
+    def export(self, agent: Any, player: Callable[[], Any], path: Path) -> None:
+        def first_action(seen: Any) -> Any:
+            return player()(seen[0], {KEY: seen[1]}) if self._masked else player()(seen)
+
+        export(agent, self.envs.observation_space, self.envs.action_space, first_action, path)
 
     def spaces(self) -> dict[str, Any]:
         return {

@@ -1,8 +1,7 @@
 """Prompts and a reward, or pairs from a file, for a language model."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from importlib import import_module
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 
 from rlcourse._util import devices
+from rlcourse._util.names import named
 from rlcourse.agent import BaseAgent, acting
 from rlcourse.config import BaseConfig
 from rlcourse.errors import UsageError
@@ -40,7 +40,8 @@ class OpenText(OpenTask):
         if env is None or env == sums.TASK_ID:
             return sums.sums()
         if isinstance(env, str) and ":" in env:
-            return _imported(env)
+            task = named(env, "task")
+            env = task.named(env) if isinstance(task, TextTask) else env
         if not isinstance(env, TextTask):
             raise UsageError(
                 f"{config.lesson} trains a language model, so its task is a "
@@ -97,9 +98,9 @@ class OpenText(OpenTask):
     def new_agent(self, lesson: Lesson, config: TextConfig) -> BaseAgent:
         return lesson.Agent(self._model, config)
 
-    def act(self, agent: TextAgent, config: TextConfig, observation: Any, greedy: bool) -> str:
+    def act(self, agent: Any, config: Any, observation: Any, info: Any, memory: Any, greedy: bool) -> tuple[str, None]:
         refuse_unless_prompt(observation, "The prompt")
-        return _completed(agent, config, [observation], greedy, config.max_tokens)[0][0]
+        return _completed(agent, config, [observation], greedy, config.max_tokens)[0][0], None
 
     def evaluate(
         self, agent: Any, config: Any, episodes: int, seed: int, greedy: bool, max_steps: int | None
@@ -121,6 +122,12 @@ class OpenText(OpenTask):
                 *_completed(agent, config, prompts, greedy, limit), strict=True
             )
             return Evaluation(tuple(map(task.paid, prompts, texts)), lengths, ended.count(False))
+
+    def export(self, agent: Any, player: Callable[[], Any], path: Path) -> None:
+        raise UsageError(
+            "A language model cannot be exported to ONNX. A real one's saved run has the folder "
+            f"{ADAPTER}, for from_pretrained."
+        )
 
     @property
     def samples(self) -> Sequence[Sample]:
@@ -151,16 +158,3 @@ def _completed(
             ended = model.end in row
             found.append((text, row.index(model.end) + 1 if ended else len(row), ended))
     return found
-
-
-def _imported(source: str) -> TextTask:
-    module, _, name = source.rpartition(":")
-    if not all(part.isidentifier() for part in module.split(".")):
-        raise UsageError(f"Cannot read the task {source!r}. Write module:name, without .py.")
-    try:
-        task = vars(import_module(module)).get(name)
-    except ImportError as error:
-        raise UsageError(f"The task {source!r} needs a module that is missing: {error}") from None
-    if not isinstance(task, TextTask):
-        raise UsageError(f"The module {module} has no TextTask called {name!r}.")
-    return task.named(source)

@@ -1,0 +1,31 @@
+"""Writing what a notebook shows to a file."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import IO
+
+from PIL import Image
+
+from rlcourse._util.files import replacing
+from rlcourse.errors import UsageError
+
+
+@contextmanager
+def picture_file(path: str | PathLike[str], kinds: tuple[str, ...]) -> Iterator[tuple[IO[bytes], str]]:
+    """The open file, and the kind that its name asks for."""
+    target = Path(path).expanduser()
+    if (kind := target.suffix[1:].lower()) not in kinds:
+        raise UsageError(f"Cannot save this picture as {target}. Use .{' or .'.join(kinds)}.")
+    try:
+        with replacing(target) as file:
+            yield file, kind
+    except OSError as error:
+        raise UsageError(f"Cannot write {target}: {error.strerror}.") from None
+
+
+def save_picture(png: bytes, path: str | PathLike[str]) -> None:
+    with picture_file(path, ("png", "pdf")) as (file, kind):
+        Image.open(io.BytesIO(png)).save(file, kind)

@@ -1,0 +1,170 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+
+from rlcourse.agent import BaseAgent
+from rlcourse.config import setting
+from rlcourse.data import Progress, Rollout, mean_metrics
+from rlcourse.distributions import Distribution
+from rlcourse.envs import Envs
+from rlcourse.lessons import ppo
+from rlcourse.lessons.a2c import schedules
+from rlcourse.losses import explained_variance, value_loss
+from rlcourse.networks import Actor
+from rlcourse.normalization import RewardScaler, standardize
+from rlcourse.optim import Adam
+from rlcourse.returns import gae
+
+def gru_step(from_input: Tensor, from_memory: Tensor, memory: Tensor) -> Tensor:
+    """The new memory [..., H], from the two layers' outputs [..., 3H] and the old one [..., H]."""
+    # solution
+    (x_read, x_keep, x_new), (h_read, h_keep, h_new) = from_input.chunk(3, -1), from_memory.chunk(3, -1)
+    read, keep = (x_read + h_read).sigmoid(), (x_keep + h_keep).sigmoid()
+    candidate = (x_new + read * h_new).tanh()
+    return keep * memory + (1 - keep) * candidate
+    # end solution
+
+def unroll(recurrent: nn.Module, from_inputs: Tensor, memory: Tensor, starts: Tensor) -> Tensor:
+    """The memory [T, N, H] after each step, from [T, N, 3H], [N, H] and flags [T, N]."""
+    # solution
+    memories = []
+    for from_input, start in zip(from_inputs, starts, strict=True):
+        memory = memory * ~start[:, None]
+        memory = gru_step(from_input, recurrent(memory), memory)
+        memories.append(memory)
+    return torch.stack(memories)
+    # end solution
+
+@dataclass(frozen=True, kw_only=True)
+class Config(ppo.Config):
+    lesson: ClassVar = "recurrent_ppo"
+    presets: ClassVar = {"CartPolePositions-v0": {}}  # the defaults were tuned on it, and on the cue
+    unread: ClassVar = (*ppo.PlainConfig.unread, "shared_network", "minibatch_size")
+
+    total_steps: int = 300_000
+    num_envs: int = 64
+    rollout_steps: int = 16
+    hidden_layers: int = 1
+    learning_rate: float = 3e-3
+    learning_rate_floor: float = 0.05
+    sequences: int = setting(32, "Sequences per gradient step", 1, 4096, slider=(1, 256), log=True)
+    keep_bias: float = setting(0.0, "The keep gate's first bias", -10, 10, slider=(-2, 5), fixed=True)
+
+class Agent(BaseAgent):
+    def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
+        super().__init__(observation_space, config)
+        size = config.hidden_size
+        self.actor = Actor(observation_space, action_space, config)  # a trunk, and a head
+        self.input_layer, self.recurrent = nn.Linear(size, 3 * size), nn.Linear(size, 3 * size)
+        nn.init.constant_(self.recurrent.bias[size : 2 * size], config.keep_bias)
+        self.critic = nn.Sequential(nn.Linear(size, size), nn.Tanh(), nn.Linear(size, 1))
+        self.optimizer = Adam(self.parameters())
+        self.reward_scaler = RewardScaler()
+        self.carried = self.blank_memory(config.num_envs)  # from one rollout to the next
+
+    def blank_memory(self, copies: int) -> Tensor:
+        return torch.zeros(copies, self.recurrent.in_features)
+
+    def from_inputs(self, observations: Tensor) -> Tensor:
+        """[..., 3H]. It needs no memory, so a whole sequence can go through at once."""
+        return self.input_layer(self.actor.trunk(self.normalizer(observations)))
+
+    def remember(self, observations: Tensor, memory: Tensor) -> Tensor:
+        """The memory after one more observation."""
+        return gru_step(self.from_inputs(observations), self.recurrent(memory), memory)
+
+    def policy_with_memory(self, observations: Tensor, memory: Tensor) -> tuple[Distribution, Tensor]:
+        memory = self.remember(observations, memory)
+        return self.actor.from_features(memory, observations), memory
+
+    def policy(self, observations: Tensor) -> Distribution:
+        """At the first step of an episode."""
+        return self.policy_with_memory(observations, self.blank_memory(len(observations)))[0]
+
+    def value(self, memory: Tensor) -> Tensor:
+        return self.critic(memory)[..., 0]
+
+@torch.no_grad()
+def play(agent: Agent, envs: Envs, steps: int) -> tuple[Rollout, Tensor, Tensor]:
+    """A rollout, the flags [T, N] of its episodes' starts, and the memory [N, H] before it."""
+    first_memory, rows = agent.carried, []
+    for _ in range(steps):
+        # solution
+        observations, starts = envs.observations, envs.starting
+        memory = agent.carried * ~starts[:, None]
+        policy, agent.carried = agent.policy_with_memory(observations, memory)
+        actions = policy.sample()
+        # end solution
+        rows.append((starts, observations, actions, *envs.step(actions)))
+    starts, *columns = map(torch.stack, zip(*rows, strict=True))
+    names = "observations", "actions", "next_observations", "rewards", "terminated", "truncated"
+    return Rollout(**dict(zip(names, columns, strict=True))), starts, first_memory
+
+class Sequences(NamedTuple):
+    """Time is the first axis of each, and the second runs over the N copies."""
+
+    observations: Tensor  # [T, N, D]
+    starts: Tensor  # [T, N]
+    actions: Tensor  # [T, N] or [T, N, A]
+    old_log_probs: Tensor  # [T, N]
+    advantages: Tensor  # [T, N]
+    targets: Tensor  # [T, N]
+
+
+@torch.no_grad()
+def both_values(agent: Agent, rollout: Rollout, memories: Tensor) -> tuple[Tensor, Tensor]:
+    """The value [T, N] at each step, and at its true successor. `memories` is `unroll`'s result."""
+    # solution
+    successors = agent.remember(rollout.next_observations, memories)
+    return agent.value(memories), agent.value(successors)
+    # end solution
+
+@torch.no_grad()
+def prepare(
+    agent: Agent, rollout: Rollout, starts: Tensor, first_memory: Tensor, config: Config
+) -> tuple[Sequences, float]:
+    """As in PPO, but nothing is flattened. Also gives the critic's explained variance."""
+    seen = rollout.observations
+    memories = unroll(agent.recurrent, agent.from_inputs(seen), first_memory, starts)
+    log_probs = agent.actor.from_features(memories, seen).log_prob(rollout.actions)
+    values, next_values = both_values(agent, rollout, memories)
+    rewards, ends = agent.reward_scaler(rollout.rewards), (rollout.terminated, rollout.truncated)
+    advantages = gae(rewards, values, next_values, *ends, gamma=config.gamma, lam=config.lam)
+    targets = values + advantages
+    data = Sequences(seen, starts, rollout.actions, log_probs, standardize(advantages), targets)
+    return data, explained_variance(values, targets)
+
+def update(agent: Agent, data: Sequences, first_memory: Tensor, config: Config) -> dict[str, float]:
+    rate, bonus = schedules(agent, config)
+    reports = []
+    # solution
+    for _ in range(config.epochs):
+        for copies in ppo.shuffled_groups(len(first_memory), config.sequences):
+            batch = Sequences(*(column[:, copies] for column in data))
+            from_inputs = agent.from_inputs(batch.observations)
+            memories = unroll(agent.recurrent, from_inputs, first_memory[copies], batch.starts)
+            policy = agent.actor.from_features(memories, batch.observations)
+            ratios = ppo.probability_ratios(policy.log_prob(batch.actions), batch.old_log_probs)
+            actor = ppo.clipped_loss(ratios, batch.advantages, config.clip)
+            critic = value_loss(agent.value(memories), batch.targets)
+            entropy = policy.entropy().mean()
+            loss = actor + config.value_weight * critic - bonus * entropy
+            agent.optimizer.minimize(loss, rate, config.max_grad_norm)
+            reports.append(ppo.diagnostics(ratios, entropy, config.clip))
+    # end solution
+    return mean_metrics(reports)
+
+def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
+    while True:
+        rollout, starts, first_memory = play(agent, envs, config.rollout_steps)
+        agent.step += starts.numel()
+        agent.normalizer.prime(rollout.observations)
+        agent.reward_scaler.update(rollout, config.gamma)
+        data, fit = prepare(agent, rollout, starts, first_memory, config)
+        metrics = update(agent, data, first_memory, config)
+        agent.normalizer.update(rollout.observations)
+        yield Progress(agent.step, {"explained_variance": fit, **metrics})

@@ -1,0 +1,44 @@
+"""The agent of a run's best evaluation, which is kept as a whole checkpoint of its own."""
+
+import io
+import math
+import shutil
+import warnings
+from pathlib import Path
+
+from rlcourse._util.files import replacing
+from rlcourse.errors import UsageError
+from rlcourse.runs import storage
+
+
+class Best:
+    def __init__(self) -> None:
+        self.score = -math.inf
+        self._checkpoint: bytes | Path | None = None  # in memory until the run is next saved
+
+    def offer(self, score: float, saved: storage.Saved) -> None:
+        storage.write_checkpoint(file := io.BytesIO(), saved)
+        self.score, self._checkpoint = score, file.getvalue()
+
+    def find_in(self, folder: Path) -> None:
+        """Its score comes from the file itself, which a kill may have left ahead of the run."""
+        if (path := folder / storage.BEST).exists():
+            try:
+                self.score = storage.read_history(folder, storage.BEST).evaluations["mean"][-1]
+                self._checkpoint = path.resolve()
+            except UsageError as error:
+                warnings.warn(f"{error} The next evaluation will replace it.", stacklevel=2)
+
+    def hold_in_memory(self) -> None:
+        if isinstance(self._checkpoint, Path):
+            self._checkpoint = self._checkpoint.read_bytes()
+
+    def write(self, folder: Path, *, own: bool) -> None:
+        """Only a file in the run's `own` folder can be counted on to stay."""
+        kept, path = self._checkpoint, folder / storage.BEST
+        if kept is None or kept == path:
+            return
+        with storage.explained(folder), replacing(path) as file:
+            with io.BytesIO(kept) if isinstance(kept, bytes) else kept.open("rb") as source:
+                shutil.copyfileobj(source, file)
+        self._checkpoint = path if own else kept
