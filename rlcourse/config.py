@@ -105,7 +105,7 @@ def setting(
 
     The dashboard shows a setting only while it has what it `needs`: conditions with commas between
     them, such as "gumbel" (on, or not 0), "backend=ray", "backend!=inline", "continuous_actions",
-    "discrete_actions" or "masks". While `fixed_by` holds, only the value at the start of a run matters.
+    "discrete_actions" or "masks". While `fixed_by` holds, only the value at a run's start matters.
     """
     described = Setting(help, low, high, slider, log, choices, fixed, object, needs, fixed_by)
     return field(default=default, metadata={"setting": described})

@@ -69,7 +69,11 @@ def test_the_best_is_kept_across_resumes_moves_and_snapshots(scripted, tmp_path)
         run.save(tmp_path / "moved")
     for name in ("first", "copy", "moved"):
         best = rlcourse.load(tmp_path / name, best=True)
-        assert (best.step, best.folder, best.config.learning_rate) == (400, None, then.config.learning_rate)
+        assert (best.step, best.folder, best.config.learning_rate) == (
+            400,
+            None,
+            then.config.learning_rate,
+        )
         np.testing.assert_equal(snapshot(best.agent), at_best)
         assert rlcourse.load(tmp_path / name).step == 800
     rlcourse.resume(run)
@@ -124,7 +128,9 @@ def test_the_sampled_policy_can_be_scored_everywhere(tmp_path, capsys):
     sampled, greedy = (run.evaluate(greedy=one).mean for one in (False, True))
     assert run.history.evaluations["mean"][0] == run.evaluate().mean == sampled != greedy
     given = {"seeds": 1, "on": "inline", "rollout_steps": 25, **SMALL}
-    assert rlcourse.sweep("a2c", out=tmp_path, eval_greedy=False, **given).scores["a2c"] == [sampled]
+    assert rlcourse.sweep("a2c", out=tmp_path, eval_greedy=False, **given).scores["a2c"] == [
+        sampled
+    ]
     settings = [f"{name}={value}" for name, value in SMALL.items()]
     folder = str(tmp_path / "typed")
     typed = ["--set", *settings, "rollout_steps=25", "--eval-every", "600", "--out", folder]

@@ -38,7 +38,9 @@ def shaken(lesson, env, **settings):
     generator = torch.Generator().manual_seed(0)
     for name, weight in run.agent.named_parameters():
         noise = torch.randn(weight.shape, generator=generator)
-        weight.data = weight * 0 if "bias" in name else noise / max(weight.shape[1:], default=1) ** 0.5
+        weight.data = (
+            weight * 0 if "bias" in name else noise / max(weight.shape[1:], default=1) ** 0.5
+        )
     return run
 
 
@@ -81,7 +83,10 @@ def test_each_lesson(lesson, tmp_path):
     [
         (spaces.Box(0, 255, (8, 6, 3), np.uint8), spaces.MultiDiscrete([2, 3], start=[-1, 4])),
         (spaces.Box(0, 255, (2, 7, 6, 3), np.uint8), spaces.MultiBinary(3)),
-        (spaces.MultiDiscrete([3, 4], start=[1, -2]), spaces.Box(np.float32(2), np.array([[3, 9]], np.float32))),
+        (
+            spaces.MultiDiscrete([3, 4], start=[1, -2]),
+            spaces.Box(np.float32(2), np.array([[3, 9]], np.float32)),
+        ),
         (spaces.Box(50, 90, (2, 3)), spaces.Box(-4, 4, (2,), np.int64)),
     ],
 )

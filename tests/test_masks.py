@@ -54,7 +54,9 @@ class Doors(gymnasium.Env):
 
 
 def train(lesson="ppo", env=Doors, **settings):
-    return rlcourse.train(lesson, env, mask_actions=True, progress=False, **small(lesson) | settings)
+    return rlcourse.train(
+        lesson, env, mask_actions=True, progress=False, **small(lesson) | settings
+    )
 
 
 def test_the_right_values():
@@ -167,4 +169,7 @@ def test_an_unused_mask_gets_one_hint(tmp_path):
     assert len(caught) == 1
     with warnings.catch_warnings(action="error"):
         rlcourse.load(tmp_path)
-        assert main(["train", "ppo", "--env", "Taxi-v4", "--mask-actions", "--set", "total_steps=1"]) == 0
+        assert (
+            main(["train", "ppo", "--env", "Taxi-v4", "--mask-actions", "--set", "total_steps=1"])
+            == 0
+        )

@@ -15,7 +15,8 @@ from rlcourse.commands.cli import main
 from rlcourse.course.td3 import diagram
 from rlcourse.display import dashboard, explore, plot, replay
 from rlcourse.distributions import mode_of
-from rlcourse.lessons import bc
+from rlcourse.lessons import reinforce
+from rlcourse.runs import storage
 from tests.tasks import PLAYERS, SMALL, TABLES, same_state, small, task_for, weights
 
 MINE = """
@@ -91,21 +92,22 @@ def test_the_greedy_action_of_pytorchs_distributions():
     assert mode_of(distributions.Independent(squashed, 1)).equal(mean.tanh())
 
 
-@pytest.mark.parametrize("task", ["Pendulum-v1", "Acrobot-v1"])
+@pytest.mark.parametrize("task", ["Pendulum-v1", "CartPole-v1"])
 def test_a_policy_may_return_one_of_them(task, tmp_path):
-    class Agent(bc.Agent):
+    class Agent(reinforce.Agent):
         def policy(self, observations):
             ours = super().policy(observations)
-            if task == "Acrobot-v1":
+            if task == "CartPole-v1":
                 return distributions.Categorical(logits=ours.log_probs)
             return distributions.Independent(distributions.Normal(ours.mean, ours.log_std.exp()), 1)
 
-    lesson = bc.Config, Agent, bc.train
-    mine = rlcourse.train(lesson, task, out=tmp_path, progress=False, **small("bc"))
-    usual = rlcourse.train("bc", task, progress=False, **small("bc"))
+    lesson = reinforce.Config, Agent, reinforce.train
+    mine = rlcourse.train(lesson, task, out=tmp_path, progress=False, **small("reinforce"))
+    assert storage.read(tmp_path).acts and mine.agent.actor.head.weight.any()
+    usual = rlcourse.load(tmp_path, lesson="reinforce")
     seen = mine.envs.first.observation_space.sample()
-    assert np.allclose(mine.act(seen), usual.act(seen), atol=1e-3)
-    assert rlcourse.load(tmp_path, lesson=lesson).evaluate(1) == mine.evaluate(1)
+    assert np.allclose(mine.act(seen), usual.act(seen))
+    assert mine.evaluate(2).mean == pytest.approx(usual.evaluate(2).mean)
 
 
 def test_every_figure_can_be_saved(tmp_path):

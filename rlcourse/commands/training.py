@@ -50,7 +50,9 @@ def _keywords(pairs: Sequence[str]) -> dict[str, Any] | None:
     for pair in pairs:
         name, equals, text = pair.partition("=")
         if not equals or not name.strip().isidentifier():
-            raise UsageError(f"--env-kwargs takes KEY=VALUE, as in is_slippery=false, not {pair!r}.")
+            raise UsageError(
+                f"--env-kwargs takes KEY=VALUE, as in is_slippery=false, not {pair!r}."
+            )
         keywords[name.strip()] = _value(text.strip())
     return keywords or None
 

@@ -95,7 +95,9 @@ def _film(run: Run, label: str, seed: int, greedy: bool) -> tuple[list[Image.Ima
     view = view_of(run.envs.observation_space)
     with (
         Isolation(derive_seed(seed, Purpose.EVALUATION), run.device).active(),
-        closing(Envs(run.envs.source, 1, range(seed, seed + 1), render=True, once=True, view=view)) as envs,
+        closing(
+            Envs(run.envs.source, 1, range(seed, seed + 1), render=True, once=True, view=view)
+        ) as envs,
     ):
         stride = math.ceil(max(envs.frames_per_second / 20, (envs.time_limit or 0) / _MOST_FRAMES))
         frames: list[Image.Image] = []

@@ -1,7 +1,6 @@
 """Playing a new task at random, to find its slips before an agent does."""
 
-from collections.abc import Iterator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass
@@ -42,7 +41,9 @@ class _Played:
     starts: list[Any]  # what each reset returned
 
 
-def check_task(env: EnvSource, *, steps: int = 5000, env_kwargs: Mapping[str, Any] | None = None) -> TaskReport:
+def check_task(
+    env: EnvSource, *, steps: int = 5000, env_kwargs: Mapping[str, Any] | None = None
+) -> TaskReport:
     """What training would refuse raises UsageError. What it would let pass is in `problems`."""
     steps = Setting(low=1, high=10**7, kind=int).parse("steps", steps)
     env = with_keywords(env, env_kwargs)

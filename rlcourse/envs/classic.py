@@ -11,7 +11,6 @@ import gymnasium
 import numpy as np
 
 from rlcourse.envs.keywords import keywords_of
-
 from rlcourse.envs.maze import LAYOUT, MOVES, place
 
 

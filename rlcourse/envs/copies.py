@@ -73,8 +73,8 @@ class Copies:
         for row, action in enumerate(self._actions.unbatch(actions)):
             if running is not None and not running[row]:
                 continue
-            seen, rewards[row], terminated[row], truncated[row], self.infos[row] = checked_step_with_info(
-                self.envs[row], action
+            seen, rewards[row], terminated[row], truncated[row], self.infos[row] = (
+                checked_step_with_info(self.envs[row], action)
             )
             self._latest[row] = self._observations.encode(seen)
         return self._latest.copy(), rewards, terminated, truncated

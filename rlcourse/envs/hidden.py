@@ -25,7 +25,7 @@ class CartPolePositions(CartPoleEnv):
         return observation[::2], *rest
 
 
-class Cue(gymnasium.Env[np.ndarray, int]):
+class Cue(gymnasium.Env[Any, Any]):
     """It shows (cue, question). The first cue is -1 or 1, and all later ones are 0.
 
     `delay` steps later the question is 1. Then action 0 is paid 1 if the cue was -1, action 1 is

@@ -24,7 +24,10 @@ class _Maker(partial[Any]):
     __name__: str
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Maker) and (self.func, self.keywords) == (other.func, other.keywords)
+        return isinstance(other, _Maker) and (self.func, self.keywords) == (
+            other.func,
+            other.keywords,
+        )
 
     def __hash__(self) -> int:
         return hash(self.func)

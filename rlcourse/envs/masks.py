@@ -60,7 +60,9 @@ class ShowsMask(gymnasium.Wrapper[Any, Any, Any, Any]):
                 f"mask_actions needs Discrete or MultiDiscrete actions, not {env.action_space}."
             )
         self._actions = actions = ActionCodec(env.action_space)
-        self._places = np.cumsum(actions.choices) - actions.choices - np.ravel(env.action_space.start)
+        self._places = (
+            np.cumsum(actions.choices) - actions.choices - np.ravel(env.action_space.start)
+        )
         self.observation_space = spaces.Tuple((env.observation_space, MaskSpace(actions.outputs)))
 
     @property

@@ -156,7 +156,9 @@ class Chart:
         goal = max([goal, *(run.step for run in (runs if final else runs[:-1]))])
         if not 0.97 * goal <= self._goal <= goal:  # a last update's overshoot is not worth a redraw
             self._goal = goal
-        band = None if runs[-1].env_kwargs else reference_band(runs[-1].config.lesson, runs[-1].task)
+        band = (
+            None if runs[-1].env_kwargs else reference_band(runs[-1].config.lesson, runs[-1].task)
+        )
         for panel in (self._main, *self._diagnostics):
             panel.draw(runs, colours, band, self._goal, final)
         pixels = np.asarray(self._canvas.buffer_rgba())

@@ -14,7 +14,9 @@ from rlcourse.errors import UsageError
 
 
 @contextmanager
-def picture_file(path: str | PathLike[str], kinds: tuple[str, ...]) -> Iterator[tuple[IO[bytes], str]]:
+def picture_file(
+    path: str | PathLike[str], kinds: tuple[str, ...]
+) -> Iterator[tuple[IO[bytes], str]]:
     """The open file, and the kind that its name asks for."""
     target = Path(path).expanduser()
     if (kind := target.suffix[1:].lower()) not in kinds:

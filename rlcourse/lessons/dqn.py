@@ -295,7 +295,9 @@ def make_targets(agent: Agent, batch: Batch, config: Config) -> Tensor:
     discounts = config.gamma**steps * ~terminated
 
     slow = agent.outputs(agent.target, reached)
-    chooser = agent.q_values(reached) if config.double else agent.legal_only(agent.means(slow), reached)
+    chooser = (
+        agent.q_values(reached) if config.double else agent.legal_only(agent.means(slow), reached)
+    )
     if config.atoms == 1:
         return sums + discounts * double_values(chooser, agent.means(slow))
     chances = slow[torch.arange(len(slow)), :, chooser.argmax(dim=-1)].softmax(dim=-1)

@@ -79,6 +79,9 @@ PRESETS: dict[str, dict] = {
         "epochs": 3,
         "minibatch_size": 1024,
     },
+    "Taxi-v4": {"total_steps": 100_000, "num_envs": 32, "rollout_steps": 32, "hidden_layers": 1}
+    | {"gamma": 0.95, "lam": 0.8, "learning_rate": 5e-3}  # for mask_actions=True
+    | {"entropy_weight": 0.05, "entropy_floor": 0.3},
     "LunarLander-v3": LONG
     | {"rollout_steps": 256, "gamma": 0.995, "epochs": 6, "entropy_weight": 0.01},
     "Hopper-v5": LONG | {"minibatch_size": 256, "activation": "relu"},

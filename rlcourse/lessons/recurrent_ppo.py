@@ -1,3 +1,5 @@
+"""Generated from notebooks/electives/recurrent_ppo.ipynb by tools/sync.py. Edit the notebook."""
+
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -19,40 +21,50 @@ from rlcourse.normalization import RewardScaler, standardize
 from rlcourse.optim import Adam
 from rlcourse.returns import gae
 
+
 def gru_step(from_input: Tensor, from_memory: Tensor, memory: Tensor) -> Tensor:
     """The new memory [..., H], from the two layers' outputs [..., 3H] and the old one [..., H]."""
-    # solution
-    (x_read, x_keep, x_new), (h_read, h_keep, h_new) = from_input.chunk(3, -1), from_memory.chunk(3, -1)
+    (x_read, x_keep, x_new), (h_read, h_keep, h_new) = (
+        from_input.chunk(3, -1),
+        from_memory.chunk(3, -1),
+    )
     read, keep = (x_read + h_read).sigmoid(), (x_keep + h_keep).sigmoid()
     candidate = (x_new + read * h_new).tanh()
     return keep * memory + (1 - keep) * candidate
-    # end solution
+
 
 def unroll(recurrent: nn.Module, from_inputs: Tensor, memory: Tensor, starts: Tensor) -> Tensor:
     """The memory [T, N, H] after each step, from [T, N, 3H], [N, H] and flags [T, N]."""
-    # solution
     memories = []
     for from_input, start in zip(from_inputs, starts, strict=True):
         memory = memory * ~start[:, None]
         memory = gru_step(from_input, recurrent(memory), memory)
         memories.append(memory)
     return torch.stack(memories)
-    # end solution
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config(ppo.Config):
     lesson: ClassVar = "recurrent_ppo"
-    presets: ClassVar = {"CartPolePositions-v0": {}}  # the defaults were tuned on it, and on the cue
+    presets: ClassVar = {
+        "CartPolePositions-v0": {},  # the defaults were tuned on it
+        "Cue-v0": {"total_steps": 25_000, "num_envs": 32, "learning_rate": 0.01},
+    }
     unread: ClassVar = (*ppo.PlainConfig.unread, "shared_network", "minibatch_size")
 
-    total_steps: int = 300_000
-    num_envs: int = 64
+    total_steps: int = 650_000
+    num_envs: int = 128
+    hidden_size: int = 32
+    gamma: float = 0.995
     rollout_steps: int = 16
     hidden_layers: int = 1
     learning_rate: float = 3e-3
-    learning_rate_floor: float = 0.05
-    sequences: int = setting(32, "Sequences per gradient step", 1, 4096, slider=(1, 256), log=True)
-    keep_bias: float = setting(0.0, "The keep gate's first bias", -10, 10, slider=(-2, 5), fixed=True)
+    learning_rate_floor: float = 0.0
+    sequences: int = setting(64, "Sequences per gradient step", 1, 4096, slider=(1, 256), log=True)
+    keep_bias: float = setting(
+        1.0, "The keep gate's first bias", -10, 10, slider=(-2, 5), fixed=True
+    )
+
 
 class Agent(BaseAgent):
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
@@ -77,7 +89,9 @@ class Agent(BaseAgent):
         """The memory after one more observation."""
         return gru_step(self.from_inputs(observations), self.recurrent(memory), memory)
 
-    def policy_with_memory(self, observations: Tensor, memory: Tensor) -> tuple[Distribution, Tensor]:
+    def policy_with_memory(
+        self, observations: Tensor, memory: Tensor
+    ) -> tuple[Distribution, Tensor]:
         memory = self.remember(observations, memory)
         return self.actor.from_features(memory, observations), memory
 
@@ -88,21 +102,21 @@ class Agent(BaseAgent):
     def value(self, memory: Tensor) -> Tensor:
         return self.critic(memory)[..., 0]
 
+
 @torch.no_grad()
 def play(agent: Agent, envs: Envs, steps: int) -> tuple[Rollout, Tensor, Tensor]:
     """A rollout, the flags [T, N] of its episodes' starts, and the memory [N, H] before it."""
     first_memory, rows = agent.carried, []
     for _ in range(steps):
-        # solution
         observations, starts = envs.observations, envs.starting
         memory = agent.carried * ~starts[:, None]
         policy, agent.carried = agent.policy_with_memory(observations, memory)
         actions = policy.sample()
-        # end solution
         rows.append((starts, observations, actions, *envs.step(actions)))
     starts, *columns = map(torch.stack, zip(*rows, strict=True))
     names = "observations", "actions", "next_observations", "rewards", "terminated", "truncated"
     return Rollout(**dict(zip(names, columns, strict=True))), starts, first_memory
+
 
 class Sequences(NamedTuple):
     """Time is the first axis of each, and the second runs over the N copies."""
@@ -118,10 +132,9 @@ class Sequences(NamedTuple):
 @torch.no_grad()
 def both_values(agent: Agent, rollout: Rollout, memories: Tensor) -> tuple[Tensor, Tensor]:
     """The value [T, N] at each step, and at its true successor. `memories` is `unroll`'s result."""
-    # solution
     successors = agent.remember(rollout.next_observations, memories)
     return agent.value(memories), agent.value(successors)
-    # end solution
+
 
 @torch.no_grad()
 def prepare(
@@ -138,10 +151,10 @@ def prepare(
     data = Sequences(seen, starts, rollout.actions, log_probs, standardize(advantages), targets)
     return data, explained_variance(values, targets)
 
+
 def update(agent: Agent, data: Sequences, first_memory: Tensor, config: Config) -> dict[str, float]:
     rate, bonus = schedules(agent, config)
     reports = []
-    # solution
     for _ in range(config.epochs):
         for copies in ppo.shuffled_groups(len(first_memory), config.sequences):
             batch = Sequences(*(column[:, copies] for column in data))
@@ -155,8 +168,8 @@ def update(agent: Agent, data: Sequences, first_memory: Tensor, config: Config) 
             loss = actor + config.value_weight * critic - bonus * entropy
             agent.optimizer.minimize(loss, rate, config.max_grad_norm)
             reports.append(ppo.diagnostics(ratios, entropy, config.clip))
-    # end solution
     return mean_metrics(reports)
+
 
 def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
     while True:

@@ -126,7 +126,7 @@ class Agent(BaseAgent):
 
     def inputs(self, observations: Tensor) -> Tensor:
         """What the networks see of real observations [B, D]: [B, D + 1]."""
-        real = torch.zeros(len(observations), dtype=torch.bool)
+        real = torch.zeros(observations.shape[0], dtype=torch.bool)
         return with_flag(self.normalizer(observations), real)
 
     def policy(self, observations: Tensor) -> Distribution:

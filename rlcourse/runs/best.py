@@ -38,7 +38,10 @@ class Best:
         kept, path = self._checkpoint, folder / storage.BEST
         if kept is None or kept == path:
             return
-        with storage.explained(folder), replacing(path) as file:
-            with io.BytesIO(kept) if isinstance(kept, bytes) else kept.open("rb") as source:
-                shutil.copyfileobj(source, file)
+        with (
+            storage.explained(folder),
+            io.BytesIO(kept) if isinstance(kept, bytes) else kept.open("rb") as source,
+            replacing(path) as file,
+        ):
+            shutil.copyfileobj(source, file)
         self._checkpoint = path if own else kept

@@ -30,7 +30,9 @@ class Evaluation:
     returns: tuple[float, ...]
     lengths: tuple[int, ...]
     cut_off: int = 0  # episodes that were still going at `max_steps`
-    successes: int | None = None  # episodes whose last info had a true is_success. None: no such key
+    successes: int | None = (
+        None  # episodes whose last info had a true is_success. None: no such key
+    )
 
     @property
     def success_rate(self) -> float:

@@ -60,7 +60,10 @@ def export(
         inputs["memory"] = memory.numpy(force=True)
     try:
         model = _traced(_Policy(copy, observations, actions).eval(), inputs)
-        found, *_ = onnxruntime.InferenceSession(model).run(None, inputs)
+        session = onnxruntime.InferenceSession(model)
+        if isinstance(session.get_inputs()[0].shape[0], int):
+            raise TypeError("it depends on the batch's size. Write x.shape[0] in place of len(x).")
+        found, *_ = session.run(None, inputs)
     except Exception as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]
         raise UsageError(f"{type(agent).__name__}.policy cannot be exported: {cause}") from error

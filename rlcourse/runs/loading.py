@@ -24,7 +24,9 @@ _ACTS = "the agent acts differently"
 _UPDATES_REPLAYED = 10
 
 
-def saved_run(path: Path, env: Task | None, lesson: LessonSource | None, device: str | None, best: bool) -> Run:
+def saved_run(
+    path: Path, env: Task | None, lesson: LessonSource | None, device: str | None, best: bool
+) -> Run:
     """A change to what the caller has named is warned of. A change to the rest is refused."""
     saved = storage.read(path, best)
     if lesson is None and not is_lesson(saved.lesson):
@@ -40,7 +42,9 @@ def saved_run(path: Path, env: Task | None, lesson: LessonSource | None, device:
     found = find_lesson(saved.lesson if lesson is None else lesson)
     kind = kind_of(found.Config)
     given = _trusted(kind.saved_in(saved)) if env is None else env
-    origin = Origin(found, with_keywords(kind.chosen(found.Config, given, {}), saved.env_kwargs or None))
+    origin = Origin(
+        found, with_keywords(kind.chosen(found.Config, given, {}), saved.env_kwargs or None)
+    )
     task, code = origin.task_change(saved.origin), origin.lesson_change(saved.origin)
     if task and env is None:
         named = f"env={saved.env!r}, or --env {saved.env}"

@@ -265,7 +265,7 @@ class Run:
         return self.player(greedy=greedy)(observation, info)
 
     def player(self, *, greedy: bool = True) -> Callable[..., Any]:
-        """A function `act(observation, info)` for one episode, which keeps memory and obeys masks."""
+        """A function `act(observation, info)` for one episode. It remembers, and obeys masks."""
         with devices.default(self.device):
             memory = self.agent.blank_memory(1)
 

@@ -32,6 +32,8 @@ class Board:
     def _add(self, folder: Path, prefix: str, table: Table, rows: int) -> None:
         with self._open(str(folder)) as writer:
             for name in table.keys() - {"step"}:
-                for step, value in zip(table.last("step", rows), table.last(name, rows), strict=True):
+                for step, value in zip(
+                    table.last("step", rows), table.last(name, rows), strict=True
+                ):
                     if math.isfinite(value):
                         writer.add_scalar(prefix + name, value, int(step))

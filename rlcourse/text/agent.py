@@ -15,7 +15,13 @@ from rlcourse.errors import UsageError
 from rlcourse.optim import Adam, decayed
 from rlcourse.text.model import LanguageModel
 
-_UNUSED: tuple[str, ...] = ("num_envs", "hidden_size", "hidden_layers", "activation", "normalize_observations")
+_UNUSED: tuple[str, ...] = (
+    "num_envs",
+    "hidden_size",
+    "hidden_layers",
+    "activation",
+    "normalize_observations",
+)
 _UNUSED += ("mask_actions",)
 
 

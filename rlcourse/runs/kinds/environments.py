@@ -46,7 +46,9 @@ class OpenEnvironments(OpenTask):
         self._env = Masked(env) if self._masked else env
         if self._masked and config.no_masks:
             raise UsageError(f"{config.lesson} cannot use mask_actions: {config.no_masks}.")
-        self.envs = open_task(self._env, config.copies_in_run(), seed, saved.spaces if saved else None)
+        self.envs = open_task(
+            self._env, config.copies_in_run(), seed, saved.spaces if saved else None
+        )
         self._observations = ObservationCodec(self.envs.observation_space)
         self._actions = ActionCodec(self.envs.action_space)
         if not (self._masked or saved or config.no_masks) and offers_mask(self.envs):
@@ -65,7 +67,9 @@ class OpenEnvironments(OpenTask):
     def new_agent(self, lesson: Lesson, config: BaseConfig) -> BaseAgent:
         return lesson.Agent(self.envs.observation_space, self.envs.action_space, config)
 
-    def act(self, agent: Any, config: Any, observation: Any, info: Any, memory: Any, greedy: bool) -> tuple[Any, Any]:
+    def act(
+        self, agent: Any, config: Any, observation: Any, info: Any, memory: Any, greedy: bool
+    ) -> tuple[Any, Any]:
         if self._masked:
             if info is None:
                 raise UsageError("This run obeys masks, so it needs act(observation, info).")

@@ -98,7 +98,9 @@ class OpenText(OpenTask):
     def new_agent(self, lesson: Lesson, config: TextConfig) -> BaseAgent:
         return lesson.Agent(self._model, config)
 
-    def act(self, agent: Any, config: Any, observation: Any, info: Any, memory: Any, greedy: bool) -> tuple[str, None]:
+    def act(
+        self, agent: Any, config: Any, observation: Any, info: Any, memory: Any, greedy: bool
+    ) -> tuple[str, None]:
         refuse_unless_prompt(observation, "The prompt")
         return _completed(agent, config, [observation], greedy, config.max_tokens)[0][0], None
 
