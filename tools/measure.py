@@ -20,6 +20,7 @@ from rlcourse.buffers import collect
 from rlcourse.course import LESSONS
 from rlcourse.display import dashboard
 from rlcourse.envs import Envs
+from rlcourse.envs.hidden import Cue
 from rlcourse.figures import live
 from rlcourse.lessons import impala
 from rlcourse.replay import TransitionReplay
@@ -28,7 +29,7 @@ from rlcourse.sweeps.runner import Runner
 from rlcourse.text.sums import sums
 from rlcourse.workers import Workers
 from rlcourse.workers.wire import pack, unpack
-from tools.benchmark import STUDY_SEEDS
+from tools.benchmark import SEEDS, STUDY_SEEDS
 from tools.memory import peak_megabytes
 from tools.scoring import scored
 
@@ -103,6 +104,22 @@ def _in_a_notebook() -> Iterator[None]:
         redirect_stdout(None),
     ):
         yield
+
+
+def hidden() -> Rows:
+    """PPO with masks, and recurrent PPO's defaults on the cue. Means over 1,000 episodes."""
+    yield ["Run", "Median", "Lowest", "Seconds"]
+
+    def outcome(lesson: str, env: Any, masks: bool, seed: int) -> tuple[float, float]:
+        run = rlcourse.train(lesson, env, seed=seed, mask_actions=masks, progress=False)
+        return run.evaluate(1000, seed=1000 * seed).mean, run.history.seconds
+
+    for name, arguments in {
+        "`ppo` on Taxi-v4, with its preset and masks": ("ppo", "Taxi-v4", True),
+        "`recurrent_ppo` on the cue, with no preset": ("recurrent_ppo", Cue, False),
+    }.items():
+        scores, seconds = np.transpose(over_seeds(partial(outcome, *arguments), SEEDS))
+        yield [name, f"{np.median(scores):.2f}", f"{scores.min():.2f}", f"{np.median(seconds):.0f}"]
 
 
 def rewards() -> Rows:
@@ -208,7 +225,7 @@ def actors() -> Rows:
 
 
 def main() -> None:
-    every = (variants, maze, rewards, replay, drawing, scaling, actors)
+    every = (variants, maze, hidden, rewards, replay, drawing, scaling, actors)
     tables = {table.__name__: table for table in every}
     parser = argparse.ArgumentParser(prog="python -m tools.measure", description=__doc__)
     parser.add_argument("tables", nargs="+", choices=list(tables))

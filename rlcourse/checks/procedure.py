@@ -141,6 +141,7 @@ def _first_difference(
             "variable been reused, or changed by +=, and is every step's report kept?"
         ), case
     fine = [k for k, v in expected[0].effects.items() if k not in wrong and v.numel() > 6]
+    fine = [name for name in fine if not name.endswith(".")]  # a sentence says what is wrong
     return words + f" Right so far: {', '.join(fine)}." * bool(fine), case
 
 

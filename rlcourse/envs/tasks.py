@@ -152,7 +152,10 @@ def _from_id(name: str, /, **options: Any) -> gymnasium.Env:
 def _unknown_task(module: str, bare: str) -> UsageError:
     error = unknown("task", bare, gymnasium.registry)
     if module:
-        return UsageError(f"{error} Importing {module} did not register it.")
+        return UsageError(
+            f"{error} Importing {module} did not register it. To name a function of yours here, "
+            "add to its file: gymnasium.register('Mine-v0', function)."
+        )
     for family, package in _MODULES.items():
         if bare.startswith(family):
             return UsageError(

@@ -113,7 +113,7 @@ class _Panel:
         x_label = runs[-1].config.counts * self._has_x_label
         if self._main:
             grey = f" (grey band: {len(band.seeds)} reference seeds)" if band else ""
-            dots = ", circles: evaluations" * any(run.history.evaluations.rows for run in runs)
+            dots = "  (○ evaluations)" * any(run.history.evaluations.rows for run in runs)
             style.label(axes, x_label, runs[-1].config.main_curve()[1] + dots, runs[-1].task + grey)
         else:
             style.label(axes, x_label, title=style.in_words(self.name))

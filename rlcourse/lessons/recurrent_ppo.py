@@ -48,17 +48,22 @@ class Config(ppo.Config):
     lesson: ClassVar = "recurrent_ppo"
     presets: ClassVar = {
         "CartPolePositions-v0": {},  # the defaults were tuned on it
-        "Cue-v0": {"total_steps": 25_000, "num_envs": 32, "learning_rate": 0.01},
+        "Cue-v0": {"total_steps": 25_000, "num_envs": 32, "learning_rate": 0.01}
+        | {"normalize_advantages": True, "entropy_weight": 0.01},
     }
-    unread: ClassVar = (*ppo.PlainConfig.unread, "shared_network", "minibatch_size")
+    unread: ClassVar = (
+        *("target_kl", "value_clip", "clip_floor", "policy_weight"),
+        *("normalize_rewards", "shared_network", "minibatch_size"),
+    )
 
-    total_steps: int = 650_000
+    total_steps: int = 500_000
     num_envs: int = 128
     hidden_size: int = 32
-    gamma: float = 0.995
     rollout_steps: int = 16
     hidden_layers: int = 1
-    learning_rate: float = 3e-3
+    learning_rate: float = 5e-3
+    entropy_weight: float = 0.001
+    normalize_advantages: bool = False
     learning_rate_floor: float = 0.0
     sequences: int = setting(64, "Sequences per gradient step", 1, 4096, slider=(1, 256), log=True)
     keep_bias: float = setting(
@@ -73,7 +78,7 @@ class Agent(BaseAgent):
         self.actor = Actor(observation_space, action_space, config)  # a trunk, and a head
         self.input_layer, self.recurrent = nn.Linear(size, 3 * size), nn.Linear(size, 3 * size)
         nn.init.constant_(self.recurrent.bias[size : 2 * size], config.keep_bias)
-        self.critic = nn.Sequential(nn.Linear(size, size), nn.Tanh(), nn.Linear(size, 1))
+        self.critic = nn.Sequential(nn.Linear(size, 4 * size), nn.ReLU(), nn.Linear(4 * size, 1))
         self.optimizer = Adam(self.parameters())
         self.reward_scaler = RewardScaler()
         self.carried = self.blank_memory(config.num_envs)  # from one rollout to the next
@@ -148,7 +153,8 @@ def prepare(
     rewards, ends = agent.reward_scaler(rollout.rewards), (rollout.terminated, rollout.truncated)
     advantages = gae(rewards, values, next_values, *ends, gamma=config.gamma, lam=config.lam)
     targets = values + advantages
-    data = Sequences(seen, starts, rollout.actions, log_probs, standardize(advantages), targets)
+    advantages = standardize(advantages) if config.normalize_advantages else advantages
+    data = Sequences(seen, starts, rollout.actions, log_probs, advantages, targets)
     return data, explained_variance(values, targets)
 
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -39,6 +40,7 @@ class Referee:
     task: str
     target: float
     clock: Callable[[], float] = time.perf_counter
+    judge: Callable[[Any, str, float], float] = score
     seconds: float = 0.0
     steps: int = 0
     score: float = -np.inf
@@ -47,9 +49,9 @@ class Referee:
     def start(self) -> None:
         self._resumed = self.clock()
 
-    def finished(self, steps: int, policy: Policy) -> bool:
+    def finished(self, steps: int, policy: Any) -> bool:
         if steps > _GROWTH * self.steps:
             self.seconds += self.clock() - self._resumed
-            self.steps, self.score = steps, score(policy, self.task, self.target)
+            self.steps, self.score = steps, self.judge(policy, self.task, self.target)
             self.start()
         return self.score >= self.target

@@ -108,9 +108,9 @@ def _of_play(found: Any, agent: Any, *_: Any) -> Effects:
     rollout, starts, first_memory = found
     return {
         "The first memory has changed. Do not write into agent.carried in place.": first_memory,
-        "the tensor of flags": starts,
-        "the tensor of observations": rollout.observations,
-        "agent.carried, at the end,": agent.carried,
+        "Read envs.starting before envs.step, and put it first in each row.": starts,
+        "Read envs.observations before envs.step, and put them second.": rollout.observations,
+        "the final agent.carried": agent.carried,
         "the tensor of actions": rollout.actions,
     }
 
@@ -123,6 +123,7 @@ def _values(
     held = {"blank": memories * 0, "wiped": memories * ~ended}.get(slip, memories)
     seen = rollout.observations if slip == "same" else rollout.next_observations
     values, later = agent.value(memories), agent.value(agent.remember(seen, held))
+    later = later * ~rollout.terminated if slip == "masked" else later
     return values, torch.cat([values[1:], later[-1:]]) if slip == "shifted" else later
 
 
@@ -159,8 +160,9 @@ def _update(agent: Any, data: Any, first_memory: Tensor, config: Any, slip: str 
             memories = memories.detach() if slip == "detached" else memories
             policy = agent.actor.from_features(memories, seen)
             ratios, entropy = (policy.log_prob(actions) - old).exp(), policy.entropy().mean()
+            read = memories.detach() if slip == "critic" else memories
             loss = clipped_policy_loss(ratios, advantages, config.clip)
-            loss += config.value_weight * value_loss(agent.value(memories), targets)
+            loss += config.value_weight * value_loss(agent.value(read), targets)
             loss += bonus * entropy * (1 if slip == "entropy" else -1)
             agent.optimizer.minimize(loss, rate, config.max_grad_norm)
             ppo = import_module("rlcourse.lessons.ppo")
@@ -232,6 +234,7 @@ EXERCISES = {
                 "wiped": "The memory is wiped where an episode ends. The successor still belongs "
                 "to the old episode, and needs its memory.",
                 "blank": "The successors are valued with a blank memory. Use `memories`.",
+                "masked": "Leave the values after a termination as they are. gae masks them.",
                 "same": "The same observation is read twice. Use rollout.next_observations.",
             },
         ),
@@ -249,6 +252,7 @@ EXERCISES = {
                 "blank": "The sequences begin with a blank memory. Use first_memory[copies].",
                 "carried": "agent.carried is the memory after the rollout. Use first_memory.",
                 "detached": "No gradient reaches the GRU. Unroll it afresh, with its gradient.",
+                "critic": "The critic's loss must reach the GRU too. Do not detach its input.",
                 "entropy": "The entropy is added to the loss. It is a bonus, so subtract it.",
             },
         ),
