@@ -37,6 +37,8 @@ OTHER = {
     "c_bar": 0.1,
     "pg_rho_bar": 0.1,
     "bound_weight": 9,
+    "eval_episodes": 3,
+    "mask_actions": False,  # without a mask, True is refused
     "ray_address": "",  # any other is refused
 }
 INLINE = {"backend": "inline"}

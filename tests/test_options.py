@@ -26,6 +26,7 @@ BASE = {
     "td3": {"learning_rate": 0.02, "noise_limit": 0.2},
     "a2c": {"rollout_steps": 8, "normalize_rewards": False, "target_critic": True},
     "ppo": {"rollout_steps": 16, "minibatch_size": 16, "clip": 0.01},
+    "recurrent_ppo": {"clip": 0.01},
     "sil": {"rollout_steps": 8},
     "sac": {"priority_exponent": 0.6, "learning_rate": 0.02},
     "discrete_sac": {"priority_exponent": 0.6, "gumbel": True, "learning_rate": 0.05},
@@ -114,7 +115,12 @@ def own_settings(lesson):
     skipped = {name for config in handed_on.get(lesson, []) for name in config.settings()}
     if lesson == "sqil":  # its loop is its own
         skipped -= sac.ReplayConfig.settings().keys()
-    skipped |= ELSEWHERE.get(lesson, set()) | {"device"}
+    skipped |= (
+        ELSEWHERE.get(lesson, set())
+        | {"device", "mask_actions"}
+        | set(find_lesson(lesson).Config.unread)
+    )
+    skipped |= {"eval_every", "eval_episodes", "eval_greedy"}  # which must change nothing
     return [name for name in find_lesson(lesson).Config.settings() if name not in skipped]
 
 

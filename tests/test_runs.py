@@ -45,7 +45,7 @@ def test_the_seed_alone_decides_the_weights(lesson):
     for count, _ in enumerate(busy):
         torch.manual_seed(count)
         busy.evaluate(1, greedy=False, max_steps=10)
-        busy.act(gymnasium.make(busy.env).reset()[0], greedy=False)
+        busy.player(greedy=False)(gymnasium.make(busy.env).reset()[0])
         next(iter(other), None)
         if count == 1:
             plot(busy)

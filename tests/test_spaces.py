@@ -199,7 +199,7 @@ def test_every_lesson_learns_every_kind_of_space_or_names_one_that_can(lesson, t
         settings["demos"] = demos
     run = rlcourse.train(lesson, make, progress=False, **settings)
     assert run.evaluate(40).mean > 0.75
-    assert action_space.contains(run.act(observations[0], greedy=False))
+    assert action_space.contains(run.player(greedy=False)(observations[0]))
 
 
 def test_a_row_holds_choices_before_numbers_as_the_docs_say():

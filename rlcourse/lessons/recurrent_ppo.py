@@ -64,7 +64,7 @@ class Config(ppo.Config):
     learning_rate: float = 5e-3
     entropy_weight: float = 0.001
     normalize_advantages: bool = False
-    learning_rate_floor: float = 0.0
+    learning_rate_floor: float = 0.01
     sequences: int = setting(64, "Sequences per gradient step", 1, 4096, slider=(1, 256), log=True)
     keep_bias: float = setting(
         1.0, "The keep gate's first bias", -10, 10, slider=(-2, 5), fixed=True
@@ -108,19 +108,24 @@ class Agent(BaseAgent):
         return self.critic(memory)[..., 0]
 
 
+def packed(rows: list[tuple[Tensor, ...]], first_memory: Tensor) -> tuple[Rollout, Tensor, Tensor]:
+    starts, *columns = map(torch.stack, zip(*rows, strict=True))
+    names = "observations", "actions", "next_observations", "rewards", "terminated", "truncated"
+    return Rollout(**dict(zip(names, columns, strict=True))), starts, first_memory
+
+
 @torch.no_grad()
 def play(agent: Agent, envs: Envs, steps: int) -> tuple[Rollout, Tensor, Tensor]:
     """A rollout, the flags [T, N] of its episodes' starts, and the memory [N, H] before it."""
-    first_memory, rows = agent.carried, []
+    first_memory = agent.carried
+    rows: list[tuple[Tensor, ...]] = []
     for _ in range(steps):
         observations, starts = envs.observations, envs.starting
         memory = agent.carried * ~starts[:, None]
         policy, agent.carried = agent.policy_with_memory(observations, memory)
         actions = policy.sample()
         rows.append((starts, observations, actions, *envs.step(actions)))
-    starts, *columns = map(torch.stack, zip(*rows, strict=True))
-    names = "observations", "actions", "next_observations", "rewards", "terminated", "truncated"
-    return Rollout(**dict(zip(names, columns, strict=True))), starts, first_memory
+    return packed(rows, first_memory)
 
 
 class Sequences(NamedTuple):

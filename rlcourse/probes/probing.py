@@ -161,7 +161,7 @@ def _best(one: Probe, actions: Space[Any], observation: np.ndarray) -> Any:
 
 def _reading(one: Probe, run: Run) -> np.ndarray | None:
     if one.reads == "action":
-        return run.act(np.array(one.states, np.float32))
+        return run.player()(np.array(one.states, np.float32))
     with (
         Isolation(0, run.device).active(),
         torch.no_grad(),

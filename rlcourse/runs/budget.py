@@ -11,6 +11,9 @@ from rlcourse.envs.spaces import ObservationCodec
 from rlcourse.errors import UsageError
 from rlcourse.runs.history import History
 
+_SIZES: tuple[str, ...] = ("num_envs", "rollout_steps", "batch_size", "hidden_size")
+_SIZES += ("micro_batch", "prompts", "max_tokens")
+
 
 def refuse_if_too_large(config: BaseConfig, observation_space: Space, on_cpu: bool) -> None:
     """A low estimate: four copies of each observation, and each layer's inputs and outputs."""
@@ -44,10 +47,10 @@ def warn_if_only_warmed_up(config: BaseConfig, history: History) -> None:
         )
 
 
-def explain_if_out_of_memory(error: BaseException) -> None:
+def explain_if_out_of_memory(error: BaseException, config: BaseConfig) -> None:
     """For what the estimate let through, and for a GPU's memory."""
     refused = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
     if refused or isinstance(error, MemoryError | torch.OutOfMemoryError):
-        raise UsageError(
-            "An update ran out of memory. Lower num_envs, rollout_steps, batch_size or hidden_size."
-        ) from error
+        used = config.settings().keys() - config.idle_settings().keys()
+        names = " or ".join(name for name in _SIZES if name in used)
+        raise UsageError(f"An update ran out of memory. Lower {names}.") from error

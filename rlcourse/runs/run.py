@@ -201,7 +201,7 @@ class Run:
         except BaseException as error:
             # The generator is dead, and some copies may have moved while others have not.
             self._updates, self._envs_in_doubt = None, True
-            budget.explain_if_out_of_memory(error)
+            budget.explain_if_out_of_memory(error, self.config)
             raise
         if progress is None:
             self._updates = None
