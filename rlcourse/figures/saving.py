@@ -9,7 +9,7 @@ from typing import IO
 
 from PIL import Image
 
-from rlcourse._util.files import replacing
+from rlcourse._util.files import replacing_for_user
 from rlcourse.errors import UsageError
 
 
@@ -21,11 +21,8 @@ def picture_file(
     target = Path(path).expanduser()
     if (kind := target.suffix[1:].lower()) not in kinds:
         raise UsageError(f"Cannot save this picture as {target}. Use .{' or .'.join(kinds)}.")
-    try:
-        with replacing(target) as file:
-            yield file, kind
-    except OSError as error:
-        raise UsageError(f"Cannot write {target}: {error.strerror}.") from None
+    with replacing_for_user(target) as file:
+        yield file, kind
 
 
 def save_picture(png: bytes, path: str | PathLike[str]) -> None:

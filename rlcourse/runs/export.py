@@ -15,7 +15,7 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from rlcourse._util import devices
-from rlcourse._util.files import replacing
+from rlcourse._util.files import replacing_for_user
 from rlcourse.agent import BaseAgent
 from rlcourse.distributions import mode_of
 from rlcourse.envs.spaces import ActionCodec, MaskSpace, ObservationCodec, Place, part_at
@@ -75,11 +75,8 @@ def export(
             f"{type(agent).__name__}.policy cannot be exported: in ONNX Runtime it acts otherwise "
             f"on {_TRIED - agree.sum()} of {_TRIED} observations. Is it random, or has it a state?"
         )
-    try:
-        with replacing(path) as file:
-            file.write(model)
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    with replacing_for_user(path) as file:
+        file.write(model)
 
 
 def _examples(observations: Space, actions: Space) -> tuple[list[Any], dict[str, np.ndarray]]:
