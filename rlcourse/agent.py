@@ -20,6 +20,8 @@ class BaseAgent(nn.Module):
     that is plain data. A lesson adds networks and an optimiser, and defines `policy`.
     """
 
+    needs_memory = True  # False: it has a memory, but `policy` does well enough without
+
     def __init__(self, observation_space: Space | None, config: BaseConfig) -> None:
         super().__init__()
         self.step = 0  # environment steps so far

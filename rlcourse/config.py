@@ -120,7 +120,7 @@ class BaseConfig:
     plotted: ClassVar[tuple[str, ...]] = ()  # the live figure's metrics, if not the first four
     counts: ClassVar[str] = "environment steps"  # what `agent.step` and `total_steps` count
     own_encoder: ClassVar[Any] = None  # see `rlcourse.with_encoder`
-    task_kind: ClassVar[str] = "gymnasium"  # or "text". See runs/kinds
+    task_kind: ClassVar[str] = "gymnasium"  # or "text" or "game". See runs/kinds
     cpu_only: ClassVar[str] = ""  # why the lesson cannot use a GPU, if it cannot
     no_masks: ClassVar[str] = ""  # why it cannot obey action masks, if it cannot
     with_own_demos: ClassVar[Mapping[str, Any]] = {}  # overrides a preset when `demos` is given
@@ -237,7 +237,7 @@ class BaseConfig:
         """Give a new agent what it needs before its first update."""
         if demos is not None:
             raise UsageError(
-                f"{self.lesson} does not learn from demonstrations. Use bc, sqil or dsac."
+                f"{self.lesson} does not learn from demonstrations. Use bc, sqil, dsac or iql."
             )
 
     def copies_in_run(self) -> int:
@@ -251,6 +251,10 @@ class BaseConfig:
     def main_curve(self) -> tuple[str, str]:
         """The metric in the training figure's large panel, and its label."""
         return "return", "return of training episodes"
+
+    def evaluated_or(self, metric: str, label: str) -> tuple[str, str]:
+        """For the `main_curve` of a lesson whose training episodes, if any, tell nothing."""
+        return ("evaluation", "mean score") if self.eval_every else (metric, label)
 
     def keeps_one_thread(self) -> bool:
         """If not, the run has as many threads as PyTorch is set to."""

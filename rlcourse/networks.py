@@ -204,6 +204,22 @@ class SquashedActor(nn.Module):
         return SquashedGaussian(mean, log_std.clamp(-10, 2))
 
 
+class ActionInputs(nn.Module):
+    """Actions as a network's input [..., size]: continuous ones as they are, choices one-hot."""
+
+    def __init__(self, action_space: Space) -> None:
+        super().__init__()
+        self._codec = ActionCodec(action_space)
+        self.size = self._codec.outputs
+
+    def forward(self, actions: Tensor) -> Tensor:
+        if self._codec.continuous:
+            return actions
+        parts = [actions] if self._codec.single else actions.unbind(-1)
+        pairs = zip(parts, self._codec.choices, strict=True)
+        return torch.cat([nn.functional.one_hot(*pair) for pair in pairs], -1).float()
+
+
 class _StackedLinear(nn.Module):
     """Several independent layers as one batched product: [C, B, inputs] to [C, B, outputs]."""
 
@@ -247,3 +263,19 @@ class Critics(_Encoder):
             features = self.activation(layer(features))
         values = self.head(features)
         return values if self._outputs else values.squeeze(-1)
+
+
+class Ensemble(nn.Module):
+    """`count` networks, each with its own rows: [count, B, inputs] to [count, B, outputs]."""
+
+    def __init__(self, inputs: int, outputs: int, config: BaseConfig, *, count: int) -> None:
+        super().__init__()
+        self.activation = _tanh if config.activation == "tanh" else torch.relu
+        networks = [_hidden_layers(inputs, config) for _ in range(count)]
+        self.layers = nn.ModuleList(map(_StackedLinear, zip(*networks, strict=True)))
+        self.head = _StackedLinear([_output_layer(config.hidden_size, outputs)] * count)
+
+    def forward(self, features: Tensor) -> Tensor:
+        for layer in self.layers:
+            features = self.activation(layer(features))
+        return self.head(features)

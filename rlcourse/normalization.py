@@ -51,6 +51,10 @@ class ObservationNormalizer(nn.Module):
         numbers = (numbers - shift).mul_(self._scale).clamp_(-_LIMIT, _LIMIT)
         return torch.cat([observations[..., :others], numbers], -1) if others else numbers
 
+    def undo(self, standardized: Tensor) -> Tensor:
+        """Standardised numbers [..., size] in their own units again."""
+        return torch.addcdiv(self._shift, standardized, self._scale)
+
     def update(self, observations: Tensor) -> None:
         """Merge a batch [..., D] into the running mean and variance."""
         if not self.size:

@@ -56,7 +56,8 @@ def measure(lesson: str, task: str, jobs: int) -> Band:
     calls = [partial(scored, lesson, task, seed, films.get(seed), device="cpu") for seed in seeds]
     runner = Runner("processes", 1 if config.holds_processes() else jobs, fresh=True)
     histories, scores, megabytes = zip(*runner.results(calls, task), strict=True)
-    steps, returns = curves(list(histories), "return", 150)
+    curve = config.main_curve()[0]
+    steps, returns = curves(list(histories), curve, 150)
     return Band(
         settings=vars(config),
         seeds=list(seeds),
@@ -67,6 +68,7 @@ def measure(lesson: str, task: str, jobs: int) -> Band:
         low=returns.min(0).round(2).tolist(),
         high=returns.max(0).round(2).tolist(),
         opening=opening(lesson, task),
+        curve=curve,
     )
 
 

@@ -49,17 +49,30 @@ def work_dashboard(panel: Locator) -> None:
     expect(panel).to_contain_text("Training:")
     expect(figure).not_to_have_attribute("src", figure.get_attribute("src") or "")
     panel.get_by_role("button", name="Stop").click(force=True)  # the run may be over already
-    if not panel.get_by_text(re.compile(r"reward +prompt +completion")).count():  # else no film
-        panel.get_by_role("button", name="Replay").click()
+    expect(panel).not_to_contain_text("Training:")
+    if (replay := panel.get_by_role("button", name="Replay")).is_enabled():  # else there is no film
+        replay.click()
         expect(panel.locator("img").nth(1)).to_be_visible()
     panel.get_by_role("button", name="Python").click()
     expect(panel.get_by_text("import rlcourse")).to_be_visible()
+
+
+def play_a_game(panel: Locator) -> None:
+    panel.get_by_role("button", name="you begin").click()
+    expect(panel).not_to_contain_text("It played")
+    while (free := panel.locator(".rl-board button:enabled")).count():
+        said = panel.locator("pre").inner_text()
+        free.first.click()
+        expect(panel.locator("pre")).not_to_have_text(said)
+    expect(panel).to_contain_text(re.compile("It won|A draw"))
 
 
 def work_widgets(page: Page) -> None:
     for panel in page.locator(".jp-OutputArea-output:has(.jupyter-widgets)").all():
         if panel.get_by_role("button", name="Train").count():
             work_dashboard(panel)
+        elif panel.locator(".rl-board").count():
+            play_a_game(panel)
         elif panel.locator("img").count():
             move_sliders(panel)
         else:  # a patient's menu of causes

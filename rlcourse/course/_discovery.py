@@ -15,7 +15,8 @@ def _place(spec: LessonSpec, specs: dict[str, LessonSpec]) -> tuple[object, ...]
     earlier = [specs[name] for name in spec.prerequisites if name in specs]
     if spec.folder not in _FOLDERS and earlier and earlier[0].folder == spec.folder:
         return *_place(earlier[0], specs), spec.notebook  # a sequel follows at once
-    within = _place(specs[spec.prerequisites[0]], specs) if spec.project else (spec.notebook,)
+    own = spec.place, spec.notebook
+    within = _place(specs[spec.prerequisites[0]], specs) if spec.project else own
     return (*_FOLDERS, spec.folder).index(spec.folder), *within  # projects follow their lessons
 
 

@@ -2,6 +2,6 @@
 
 from rlcourse.demos.mixing import MixedBatch, mix
 from rlcourse.demos.sources import shipped
-from rlcourse.demos.store import DemoConfig, Demonstrations
+from rlcourse.demos.store import DemoConfig, Demonstrations, Log, LogConfig
 
-__all__ = ["DemoConfig", "Demonstrations", "MixedBatch", "mix", "shipped"]
+__all__ = ["DemoConfig", "Demonstrations", "Log", "LogConfig", "MixedBatch", "mix", "shipped"]

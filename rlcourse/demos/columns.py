@@ -61,7 +61,7 @@ def as_rows(
     rows["truncated"][-1] = True  # an unfinished last episode ends where the recording does
     rows["truncated"] &= ~rows["terminated"]
     if "rewards" in found:
-        rows["rewards"] = _one_each("rewards", found["rewards"]).astype(float)
+        rows["rewards"] = _one_each("rewards", found["rewards"]).astype(np.float32)
     return rows
 
 

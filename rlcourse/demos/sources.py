@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,7 @@ def shipped(env: EnvSource) -> Path:
     )
 
 
-def load(source: DemoSource, envs: Envs) -> dict[str, np.ndarray]:
+def load(source: DemoSource, envs: Envs, needed: Sequence[str] = ()) -> dict[str, np.ndarray]:
     if not isinstance(source, str | PathLike | Mapping):
         raise UsageError(
             "demos must be the path of an .npz file, a Minari dataset's id or a dict of arrays, "
@@ -56,6 +56,10 @@ def load(source: DemoSource, envs: Envs) -> dict[str, np.ndarray]:
     try:
         arrays = _arrays(source, envs.observation_space)
         rows = as_rows(arrays, envs.observation_space, envs.action_space)
+        if "rewards" in needed and "rewards" not in rows:
+            raise UsageError(
+                "'rewards' is missing, and this lesson learns from them. bc needs none."
+            )
     except UsageError as error:
         raise UsageError(f"Cannot use the demonstrations{where}. {error}") from None
     for doubt in doubts(arrays, rows, envs.observation_space, envs.time_limit):

@@ -9,11 +9,10 @@ from torch import Tensor, nn
 
 from rlcourse.config import BaseConfig, setting
 from rlcourse.data import Batch
-from rlcourse.demos import sources
+from rlcourse.demos import logs, sources
 from rlcourse.envs import Envs
+from rlcourse.envs.keywords import keywords_of
 from rlcourse.errors import UsageError
-
-_COLUMNS = ("observations", "actions", "next_observations", "terminated", "truncated")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +32,39 @@ class DemoConfig(BaseConfig):
         store = getattr(agent, "demonstrations", None)
         if not isinstance(store, Demonstrations):
             raise UsageError("An imitating Agent must set self.demonstrations = Demonstrations().")
-        rows = sources.load(sources.shipped(envs.source) if demos is None else demos, envs)
+        rows = sources.load(
+            self.course_demos(envs) if demos is None else demos, envs, store.columns
+        )
         rows = sources.some_episodes(rows, self.demo_episodes, seed)
         store.hold({name: torch.from_numpy(values) for name, values in rows.items()})
+
+    def course_demos(self, envs: Envs) -> sources.DemoSource:
+        return sources.shipped(envs.source)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogConfig(DemoConfig):
+    """For offline learning, whose `agent.demonstrations` is a `Log`."""
+
+    no_masks: ClassVar = "a log holds no masks"
+
+    def course_demos(self, envs: Envs) -> sources.DemoSource:
+        task = envs.source
+        if not isinstance(task, str) or task not in logs.OPERATORS or keywords_of(task):
+            raise UsageError(
+                f"{self.lesson} learns from a log, and the course has one only for the ids "
+                f"{' and '.join(logs.OPERATORS)}, without env_kwargs. Pass yours as demos: an .npz "
+                "file, a Minari dataset's id, or what rlcourse.record returns."
+            )
+        return logs.careless_log(task)
 
 
 class Demonstrations(nn.Module):
     """M transitions, episode after episode, in the rows and units of a `Rollout`. No rewards."""
+
+    columns: ClassVar[tuple[str, ...]] = (
+        *("observations", "actions", "next_observations", "terminated", "truncated"),
+    )
 
     observations: Tensor  # [M, D], not normalised
     actions: Tensor  # [M] or [M, A]
@@ -49,7 +74,7 @@ class Demonstrations(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        for name in _COLUMNS:
+        for name in self.columns:
             self.register_buffer(name, torch.empty(0))
         self.register_load_state_dict_pre_hook(Demonstrations._take_shapes)
 
@@ -57,16 +82,25 @@ class Demonstrations(nn.Module):
         return len(self.actions)
 
     def hold(self, columns: Mapping[str, Tensor]) -> None:
-        for name in _COLUMNS:
+        for name in self.columns:
             setattr(self, name, columns[name])
 
     def sample(self, size: int) -> Batch:
-        """Rows drawn with replacement. Their rewards are 0."""
+        """Rows drawn with replacement. Their rewards are 0, unless this is a `Log`."""
         if not len(self):
             raise UsageError("This agent has no demonstrations. Make it with rlcourse.start.")
         rows = torch.randint(len(self), (size,))
-        drawn = {name: getattr(self, name).index_select(0, rows) for name in _COLUMNS[:4]}
-        return Batch(**drawn, rewards=torch.zeros(size), weights=torch.ones(size))
+        kept = (name for name in self.columns if name != "truncated")
+        drawn = {name: getattr(self, name).index_select(0, rows) for name in kept}
+        return Batch(**{"rewards": torch.zeros(size), **drawn}, weights=torch.ones(size))
 
     def _take_shapes(self, state_dict: Any, prefix: str, *_: Any) -> None:
-        self.hold({name: state_dict[prefix + name] for name in _COLUMNS})
+        self.hold({name: state_dict[prefix + name] for name in self.columns})
+
+
+class Log(Demonstrations):
+    """The same, with their rewards."""
+
+    columns = (*Demonstrations.columns, "rewards")
+
+    rewards: Tensor  # [M]

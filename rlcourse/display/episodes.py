@@ -59,7 +59,10 @@ def replay(runs: Run | Mapping[str, Run], *, seed: int = 0, greedy: bool = True)
     labelled = {"": runs} if isinstance(runs, Run) else runs
     seed = SEED.parse("seed", seed)
     if not all(map(has_film, labelled.values())):
-        raise UsageError("A language model has no film. To read what it says: run.act(prompt).")
+        raise UsageError(
+            "Only an environment has a film. For a language model, read run.act(prompt). For a "
+            "game, use rlcourse.display.play_against(run)."
+        )
     with _headless():
         films = [_film(run, label, seed, greedy) for label, run in labelled.items()]
     reels = [frames for frames, _ in films]

@@ -8,6 +8,7 @@ from typing import Any
 
 from rlcourse.bases import chosen_base
 from rlcourse.envs.tasks import id_of
+from rlcourse.games import Game
 from rlcourse.runs.catalog import find_lesson, is_lesson
 from rlcourse.runs.run import Run
 from rlcourse.text import TextTask
@@ -75,7 +76,7 @@ def _env_code(run: Run) -> str:
         return "None"  # the setting called pairs names them
     if name := id_of(run.env):
         return repr(name)
-    if isinstance(run.env, TextTask):
+    if isinstance(run.env, TextTask | Game):
         return "task"
     return run.task if hasattr(run.env, "__name__") and run.task.isidentifier() else "make_env"
 
@@ -100,7 +101,7 @@ def _caveats(run: Run) -> list[str]:
         "With backend='inline' runs repeat.": any(one.holds_processes() for one in configs),
         "A GPU may round differently each time, so runs can drift apart.": run.device.type != "cpu",
         "make_env is your function that makes the task.": _env_code(run) == "make_env",
-        "task is your TextTask.": _env_code(run) == "task" and not callable(run.env),
+        "task is your TextTask or Game.": _env_code(run) == "task" and not callable(run.env),
         "demos holds your demonstrations.": isinstance(run.demos, Mapping),
         "If the run was loaded on the way, it began new episodes there.": run.folder is not None,
     }

@@ -8,6 +8,7 @@ for _name, _place, _limit, _options in [
     ("KeyDoor-v0", "maze:KeyDoor", 50, {}),
     ("KeyDoorLottery-v0", "maze:KeyDoor", 50, {"lottery": True}),
     ("CartPolePositions-v0", "hidden:CartPolePositions", 500, {}),
+    ("Labyrinth-v0", "labyrinth:Labyrinth", 100, {}),
     ("Cue-v0", "hidden:Cue", None, {}),
 ]:
     if _name not in gymnasium.registry:

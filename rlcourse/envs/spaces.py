@@ -341,6 +341,17 @@ def require_actions(space: Space, kind: type[Space], lesson: str) -> int:
     return ActionCodec(space).outputs
 
 
+def require_numbers(space: Space, lesson: str) -> int:
+    """The length of a row, for a lesson that predicts rows. Refuses images and choices."""
+    codec = ObservationCodec(space)
+    if codec.numbers != codec.size:
+        raise UsageError(
+            f"{lesson} predicts how observations change, so it needs Box observations that are no "
+            f"images, and this task has {space}. Use sac."
+        )
+    return codec.size
+
+
 def table_shape(observations: Space, actions: Space, lesson: str) -> tuple[int, int]:
     """The numbers of states and of actions. Refuses spaces that no table can list."""
     choices = require_actions(actions, spaces.Discrete, lesson)

@@ -60,7 +60,7 @@ class _Panel:
         final: bool,
     ) -> None:
         lines = [run.history.curve(self.name, _POINTS) for run in runs]
-        band = band if self._main else None
+        band = band if self._main and band and band.curve == self.name else None
         values = [one for _, one in lines] + ([np.array(band.low + band.high)] if band else [])
         marks = [run.history.evaluations for run in runs] if self._main else []
         values += [table["mean"] for table in marks]
@@ -150,7 +150,8 @@ class Chart:
             name for run in runs[::-1] for name in (*run.config.plotted, *run.history.diagnostics)
         ]
         self._main.name = runs[-1].config.main_curve()[0]
-        for panel, name in zip(self._diagnostics, [*dict.fromkeys(names), *[""] * 4], strict=False):
+        others = [name for name in dict.fromkeys(names) if metrics or name != self._main.name]
+        for panel, name in zip(self._diagnostics, [*others, *[""] * 4], strict=False):
             panel.name = name
         # The newest run's step would move the axis at every call, so it counts only at the end.
         goal = max([goal, *(run.step for run in (runs if final else runs[:-1]))])

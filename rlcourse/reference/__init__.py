@@ -20,9 +20,10 @@ class Band:
     seconds: list[float]
     megabytes: list[float]
     steps: list[float]
-    low: list[float]  # the lowest training return among the seeds, at each of `steps`
+    low: list[float]  # the lowest `curve` among the seeds, at each of `steps`
     high: list[float]
     opening: list[float] = field(default_factory=list)  # see tools/opening.py
+    curve: str = "return"
 
 
 @dataclass(frozen=True)

@@ -141,9 +141,9 @@ def load(
 ) -> Run:
     """The run saved in `folder`, ready to act, be evaluated or train on.
 
-    Code is never saved. Pass `env` if the task was a callable or a TextTask, or needs a module, and
-    `lesson` to go on with your own (Config, Agent, train) instead of the course's. The default
-    `device` is the saved one, or auto if this machine lacks that. With `best`, it is the run as it
-    was at its best evaluation, and has no folder.
+    Code is never saved. Pass `env` if the task was a callable, a TextTask or a Game, or needs a
+    module, and `lesson` to go on with your own (Config, Agent, train) instead of the course's. The
+    default `device` is the saved one, or auto if this machine lacks that. With `best`, it is the
+    run as it was at its best evaluation, and has no folder.
     """
     return loading.saved_run(Path(folder).expanduser(), env, lesson, device, best)

@@ -64,6 +64,17 @@ class Accuracy(Evaluation):
         return f"accuracy {self.mean:.3f} on {len(self.returns)} held-out pairs"
 
 
+class Results(Evaluation):
+    """For games, whose return is 1 if the agent won and -1 if it lost."""
+
+    def __repr__(self) -> str:
+        won, lost = (sum(sign * result > 0 for result in self.returns) for sign in (1, -1))
+        return (
+            f"{won} won, {len(self.returns) - won - lost} drawn and {lost} lost, against search "
+            "with random playouts"
+        )
+
+
 class _Seat(NamedTuple):
     """Gives a lone copy the rounding and the draws that it would have as one row of a batch."""
 

@@ -119,6 +119,15 @@ def of_text(texts: dict[str, Any], reward: Any = None) -> Print:
     return {"python": _PYTHON, "code": survey.code, "values": survey.values | digests, "play": {}}
 
 
+def of_game(game: Any, boards: list[np.ndarray]) -> Print:
+    """The counterpart of `of_task` for a game, given the boards of one seeded trial."""
+    survey = Survey(mutable=True)
+    survey.visit("", type(game))
+    survey.data(type(game).__name__, {k: v for k, v in vars(game).items() if k != "task_id"})
+    play = {"its boards": [float(b.ravel() @ np.sin(np.arange(b.size) + 1)) for b in boards]}
+    return {"python": _PYTHON, "code": survey.code, "values": survey.values, "play": play}
+
+
 def task_changes(then: Print, now: Print) -> list[str]:
     played = _differing(then["play"], now["play"], 1e-3)
     return played + (_code_changes(then, now) if then["values"] and now["values"] else [])

@@ -92,10 +92,16 @@ class History:
         self.metrics.append({**progress.metrics, **own})
 
     def curve(self, name: str, points: int) -> tuple[np.ndarray, np.ndarray]:
-        """Steps and values of a metric, with neighbours averaged to leave at most `points`."""
-        if name not in self.metrics:
+        """Steps and values of a metric, with neighbours averaged to leave at most `points`.
+
+        "evaluation" is the mean score of each evaluation.
+        """
+        if name in self.metrics:
+            pairs = np.array([self.metrics["step"], self.metrics[name]])
+        elif name == "evaluation":
+            pairs = np.array([self.evaluations["step"], self.evaluations["mean"]])
+        else:
             return np.empty(0), np.empty(0)
-        pairs = np.array([self.metrics["step"], self.metrics[name]])
         pairs = pairs[:, np.isfinite(pairs[1])]
         if (count := pairs.shape[1]) > points:
             edges = np.linspace(0, count, points + 1).astype(int)

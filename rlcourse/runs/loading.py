@@ -145,8 +145,8 @@ def _trusted(task: Task | None) -> Task:
     if task is None:
         raise UsageError(
             "This run's task was made by a function, and code is not saved. Pass it again: "
-            "rlcourse.load(folder, env=make_env), or env=task for a TextTask. On the command "
-            "line, register it in a file, and add --env module:Id."
+            "rlcourse.load(folder, env=make_env), or env=task for a TextTask or a Game. On the "
+            "command line, register it in a file, and add --env module:Id."
         )
     module = task.rpartition(":")[0] if isinstance(task, str) else ""
     if module and module not in sys.modules:

@@ -257,7 +257,7 @@ class Run:
 
     def act(self, observation: Any, info: Any = None, *, greedy: bool = True) -> Any:
         """One observation from the task, to one action for its `step`. Or prompt to completion."""
-        if self.agent.blank_memory(1) is not None:
+        if self.agent.needs_memory and self.agent.blank_memory(1) is not None:
             raise UsageError(
                 "This agent has a memory, which act would lose at each step. At the start of each "
                 "episode write act = run.player(), and then call act(observation)."

@@ -55,14 +55,16 @@ def plot_comparison(
     return figure
 
 
-def plot_sweep(outcomes: Mapping[str, Outcome], counts: str) -> style.Picture:
+def plot_sweep(
+    outcomes: Mapping[str, Outcome], counts: str, curve: str, label: str
+) -> style.Picture:
     """Interquartile means with 95% intervals. The labels of the final scores are the legend."""
     height = min(max(3.3, 1.2 + 0.3 * len(outcomes)), 60)
     figure, (during, final) = style.panels(2, height=height, width_ratios=[3, 2])
     for row, (outcome, colour) in enumerate(zip(outcomes.values(), cycle(style.COLOURS))):
         dashes = ["-", "--", ":"][row // len(style.COLOURS) % 3]
         with suppress(UsageError):  # a run in which no episode has ended has no curve
-            steps, values = curves(outcome.histories, "return")
+            steps, values = curves(outcome.histories, curve)
             band = bootstrap_interval(interquartile_mean, values.T)
             during.plot(steps, interquartile_mean(values.T), dashes, color=colour)
             during.fill_between(steps, *band, color=colour, alpha=0.18, lw=0)
@@ -74,7 +76,7 @@ def plot_sweep(outcomes: Mapping[str, Outcome], counts: str) -> style.Picture:
     final.set_yticks(range(len(outcomes)), list(outcomes), parse_math=False)
     final.set_ylim(len(outcomes) - 0.4, -0.6)
     final.yaxis.tick_right()
-    style.label(during, counts, "return of training episodes", "Interquartile mean, 95% interval")
+    style.label(during, counts, label, "Interquartile mean, 95% interval")
     style.step_axis(during, 4)
     style.label(final, "final score", title="dots: seeds")
     return figure

@@ -64,7 +64,8 @@ class Sweep:
             one._require_a_score()
             for label, outcome in one.outcomes().items():
                 outcomes[f"{label} ({one.folder.name})" if label in outcomes else label] = outcome
-        return plot_sweep(outcomes, self._outcomes[0][0].config.counts)
+        config = self._outcomes[0][0].config
+        return plot_sweep(outcomes, config.counts, *config.main_curve())
 
     def save(self) -> None:
         """Write results.csv, results.png, and an error.txt for each run that failed."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from rlcourse._util.tables import quoted
+from rlcourse.envs.stand_in import StandIn
 from rlcourse.errors import NonFiniteError, UsageError
 
 _LARGEST = 1e18  # the square of a larger reward is not finite in float32
@@ -87,15 +88,12 @@ class Sample(NamedTuple):
     reward: float
 
 
-class Source:
+class Source(StandIn):
     """It takes the place of a run's `Envs`. An episode is one completion."""
 
-    released = False  # it holds nothing that could be closed
-
     def __init__(self, observations: Tensor) -> None:
-        self.observations = observations  # a few prompts' tokens, to recognise a saved agent by
+        super().__init__(observations)
         self.samples: list[Sample] = []  # from the latest update, to be shown
-        self._episodes: list[tuple[float, int]] = []
 
     def log(
         self, prompts: Sequence[str], completions: Sequence[str], rewards: Tensor, lengths: Tensor
@@ -104,19 +102,6 @@ class Source:
         paid = rewards.flatten().tolist()
         self._episodes += zip(paid, lengths.tolist(), strict=True)
         self.samples = list(map(Sample, prompts[:_SHOWN], completions, paid))
-
-    def take_episodes(self) -> list[tuple[float, int]]:
-        taken, self._episodes = self._episodes, []
-        return taken
-
-    def reset(self) -> None:
-        self._episodes = []
-
-    def to(self, device: torch.device) -> None:
-        """Its tensors are made as they are needed, and so on the run's device."""
-
-    def close(self) -> None:
-        """There is nothing to release."""
 
 
 class Prompts(Source):

@@ -114,6 +114,7 @@ EXERCISES = {
 SPEC = LessonSpec(
     title="GRPO",
     notebook="electives/grpo.ipynb",
+    place=7,
     prerequisites=("reinforce",),
     minutes=180,
     writes="Sampling, token log-probabilities, group advantages, the KL, the update",

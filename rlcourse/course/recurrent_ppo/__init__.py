@@ -41,6 +41,7 @@ EXERCISES = {
 SPEC = LessonSpec(
     title="Recurrent PPO",
     notebook="electives/recurrent_ppo.ipynb",
+    place=2,
     prerequisites=("ppo",),
     minutes=120,
     writes="A GRU, resets within a sequence, the update on sequences",

@@ -68,6 +68,7 @@ EXERCISES = {
 SPEC = LessonSpec(
     title="TD3",
     notebook="electives/td3.ipynb",
+    place=1,
     prerequisites=("sac",),
     minutes=100,
     writes="Deterministic policy gradient, smoothing, the delayed update",

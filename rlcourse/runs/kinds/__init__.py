@@ -3,10 +3,15 @@
 from rlcourse.config import BaseConfig
 from rlcourse.runs.kinds.base import OpenTask, Task
 from rlcourse.runs.kinds.environments import OpenEnvironments
+from rlcourse.runs.kinds.games import OpenGame
 from rlcourse.runs.kinds.text import OpenText
 
 __all__ = ["OpenTask", "Task", "kind_of"]
-_KINDS: dict[str, type[OpenTask]] = {"gymnasium": OpenEnvironments, "text": OpenText}
+_KINDS: dict[str, type[OpenTask]] = {
+    "gymnasium": OpenEnvironments,
+    "text": OpenText,
+    "game": OpenGame,
+}
 
 
 def kind_of(config: type[BaseConfig] | BaseConfig) -> type[OpenTask]:

@@ -8,13 +8,14 @@ from typing import Any
 from rlcourse.agent import BaseAgent
 from rlcourse.config import BaseConfig
 from rlcourse.envs.tasks import EnvSource
+from rlcourse.games import Game
 from rlcourse.runs.evaluation import Evaluation
 from rlcourse.runs.lesson import Lesson
 from rlcourse.runs.storage import Saved
 from rlcourse.text.pairs import PairsTask
 from rlcourse.text.tasks import Sample, TextTask
 
-Task = EnvSource | TextTask | PairsTask
+Task = EnvSource | TextTask | PairsTask | Game
 
 
 class OpenTask(ABC):

@@ -15,6 +15,8 @@ from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.tasks import EnvSource, make_env
 from rlcourse.envs.views import view_of
 from rlcourse.errors import NonFiniteError, UsageError
+from rlcourse.games.in_a_row import BUILT_IN
+from rlcourse.games.rules import Game
 from rlcourse.runs import budget, fingerprints, placement
 from rlcourse.runs.catalog import default_task
 from rlcourse.runs.evaluation import Evaluation, evaluate
@@ -31,6 +33,8 @@ class OpenEnvironments(OpenTask):
     def chosen(cls, config: type[BaseConfig], env: Any, settings: Mapping[str, Any]) -> Task:
         if isinstance(env, TextTask):
             raise UsageError(f"{config.lesson} cannot learn a TextTask. Use grpo or dpo.")
+        if isinstance(env, Game) or (isinstance(env, str) and env in BUILT_IN):
+            raise UsageError(f"{config.lesson} cannot learn a game for two. Use alphazero.")
         return default_task(config) if env is None else env
 
     @classmethod

@@ -1,0 +1,84 @@
+"""The games that a run has under way."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlcourse.config import BaseConfig, setting
+from rlcourse.envs.stand_in import StandIn
+from rlcourse.games.referee import Refereed
+from rlcourse.games.rules import Board
+
+
+@dataclass(frozen=True, kw_only=True)
+class GameConfig(BaseConfig):
+    """Its agent is made by `Agent(game, config)`, and has `think(game, boards, config)`."""
+
+    task_kind: ClassVar = "game"
+    counts: ClassVar = "moves"
+    no_masks: ClassVar = "a game's own rules say what is legal"
+
+    total_steps: int = setting(
+        25_000, "Moves to train for", 1, 10**10 - 1, slider=(1e3, 1e6), log=True
+    )
+    num_envs: int = setting(
+        64, "Games played at once", 1, 4096, slider=(1, 256), log=True, fixed=True
+    )
+    simulations: int = setting(32, "Simulations for each move", 1, 10**6, slider=(1, 512), log=True)
+    random_moves: int = setting(
+        6, "A game opens with up to this many random moves", 0, 1000, slider=(0, 12), fixed=True
+    )
+
+    def idle_settings(self) -> dict[str, str]:
+        others = ("normalize_observations", "mask_actions")
+        return super().idle_settings() | dict.fromkeys(others, "in a game")
+
+
+def as_rows(boards: Sequence[Board]) -> Tensor:
+    """[B, cells], on the default device."""
+    return torch.as_tensor(np.array(boards, np.float32).reshape(len(boards), -1))
+
+
+class Table(StandIn):
+    """`boards` are the games to move in. An episode's return is the result for its first player."""
+
+    def __init__(self, game: Refereed, games: int, random_moves: int, seed: int) -> None:
+        super().__init__(as_rows(game.trial[:8]))
+        self.game, self._random_moves, self._chance = game, random_moves, random.Random(seed)
+        self.boards, self.played = [game.start()] * games, [0] * games
+        self.reset()
+
+    def reset(self) -> None:
+        super().reset()
+        for seat in range(len(self.boards)):
+            self._open(seat)
+
+    def step(self, moves: Sequence[int]) -> list[float | None]:
+        """Each game's outcome for the player who has just moved. One that ends is begun anew."""
+        results: list[float | None] = []
+        for seat, move in enumerate(moves):
+            self._move(seat, self.game.play(self.boards[seat], move))
+            outcome = self.game.outcome(self.boards[seat])
+            results.append(None if outcome is None else -outcome)
+            if outcome is not None:
+                self._episodes.append((outcome * (-1) ** self.played[seat], self.played[seat]))
+                self._open(seat)
+        return results
+
+    def _move(self, seat: int, board: Board) -> None:
+        self.boards[seat] = board
+        self.played[seat] += 1
+        self.game.refuse_if_endless(self.played[seat], board)
+
+    def _open(self, seat: int) -> None:
+        self.boards[seat], self.played[seat] = self.game.start(), 0
+        for _ in range(self._chance.randint(0, self._random_moves)):
+            board = self.boards[seat]
+            after = self.game.play(board, self._chance.choice(self.game.legal(board)))
+            if self.game.outcome(after) is None:
+                self._move(seat, after)

@@ -1,0 +1,230 @@
+"""Generated from notebooks/electives/pets.ipynb by tools/sync.py. Edit the notebook."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from rlcourse.agent import BaseAgent
+from rlcourse.config import BaseConfig, setting
+from rlcourse.data import Batch, Progress, Rollout, mean_metrics
+from rlcourse.distributions import Distribution, Jittered
+from rlcourse.envs import Envs
+from rlcourse.envs.spaces import require_actions, require_numbers
+from rlcourse.errors import UsageError
+from rlcourse.networks import Ensemble
+from rlcourse.normalization import ObservationNormalizer
+from rlcourse.optim import Adam
+from rlcourse.replay import TransitionReplay
+
+
+def dynamics_loss(outputs: Tensor, targets: Tensor, terminated: Tensor) -> Tensor:
+    """One number, from outputs [M, B, D + 2], targets [M, B, D + 1] and flags [M, B]."""
+    squared = (outputs[..., :-1] - targets).square().mean()
+    return squared + binary_cross_entropy_with_logits(outputs[..., -1], terminated.float())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(BaseConfig):
+    lesson: ClassVar = "pets"
+    plotted: ClassVar = ("model_loss", "state_error", "reward_error", "disagreement")
+    presets: ClassVar = {"Pendulum-v1": {}}  # the defaults were tuned on it
+
+    total_steps: int = setting(
+        2000, "Environment steps to train for", 1, 10**10 - 1, slider=(200, 1e5), log=True
+    )
+    num_envs: int = 2
+    hidden_size: int = 48
+    activation: str = "relu"
+    members: int = setting(3, "Models in the ensemble, M", 1, 100, slider=(1, 8), fixed=True)
+    horizon: int = setting(30, "Steps in a plan, H", 1, 1000, slider=(1, 60), fixed=True)
+    hold: int = setting(
+        5, "Steps for which a plan's noise stays the same", 1, 1000, slider=(1, 10), fixed=True
+    )
+    candidates: int = setting(
+        48, "Plans tried per round, C", 2, 10**5, slider=(4, 512), log=True, fixed=True
+    )
+    elites: int = setting(
+        5, "Of those, the best that are kept", 1, 10**5, slider=(1, 32), fixed=True
+    )
+    rounds: int = setting(
+        2, "Rounds of the cross-entropy method", 1, 100, slider=(1, 6), fixed=True
+    )
+    gamma: float = setting(0.99, "Discount per imagined step", 0, 1, slider=(0.8, 1), fixed=True)
+    exploration_noise: float = setting(0.1, "Spread of the noise in playing", 0, 10, slider=(0, 1))
+    warmup_steps: int = setting(400, "Steps of random actions at first", 0, 10**9, slider=(0, 5000))
+    rollout_steps: int = setting(
+        50, "Steps per copy between fits", 1, 8192, slider=(1, 512), log=True
+    )
+    fit_steps: int = setting(
+        200, "Gradient steps in each fit", 1, 10**6, slider=(10, 2000), log=True
+    )
+    batch_size: int = setting(64, "Rows per member and step", 1, 2**20, slider=(16, 1024), log=True)
+    learning_rate: float = setting(5e-3, "Adam's step size", 0, 1, slider=(1e-5, 0.1), log=True)
+    buffer_size: int = setting(
+        100_000, "Steps remembered", 1, 10**9, slider=(100, 1e6), log=True, fixed=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.elites > self.candidates:
+            raise UsageError(
+                f"elites ({self.elites}) cannot be more than candidates ({self.candidates})."
+            )
+
+
+class Modeller(BaseAgent):
+    def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
+        actions = require_actions(action_space, Box, "pets")
+        size = require_numbers(observation_space, "pets")
+        super().__init__(observation_space, config)
+        self.ensemble = Ensemble(size + actions, size + 2, config, count=config.members)
+        self.outcomes = ObservationNormalizer(size + 1)  # of the change of state, and the reward
+        self.optimizer = Adam(self.ensemble.parameters())
+        self.replay = TransitionReplay(observation_space, action_space, config.buffer_size)
+        self.members, self.action_size = config.members, actions
+
+    def outputs(self, states: Tensor, actions: Tensor) -> Tensor:
+        """[M, B, D + 2], from [M, B, D] and [M, B, A]."""
+        return self.ensemble(torch.cat([self.normalizer(states), actions], dim=-1))
+
+    def model(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each member's next states [M, B, D], rewards [M, B] and chances of an end [M, B]."""
+        outputs = self.outputs(states, actions.expand(self.members, -1, -1))
+        outcomes = self.outcomes.undo(outputs[..., :-1])
+        return states + outcomes[..., :-1], outcomes[..., -1], outputs[..., -1].sigmoid()
+
+
+def outcomes_of(steps: Batch | Rollout) -> Tensor:
+    """[..., D + 1]: the change of state, and the reward."""
+    return torch.cat([steps.next_observations - steps.observations, steps.rewards[..., None]], -1)
+
+
+def update(agent: Modeller, batch: Batch, config: Config) -> dict[str, float]:
+    """One gradient step. The batch has M times B rows."""
+    columns = (
+        batch.observations,
+        batch.actions,
+        agent.outcomes(outcomes_of(batch)),
+        batch.terminated,
+    )
+    states, actions, targets, terminated = (c.unflatten(0, (config.members, -1)) for c in columns)
+    loss = dynamics_loss(agent.outputs(states, actions), targets, terminated)
+    agent.optimizer.minimize(loss, config.learning_rate)
+    return {"model_loss": loss.item()}
+
+
+def imagined_returns(model: Callable, states: Tensor, plans: Tensor, gamma: float) -> Tensor:
+    """[M, B]: what each member expects of each plan [B, H, A], from the states [M, B, D]."""
+    returns, weight = torch.zeros(states.shape[:2]), 1.0
+    for actions in plans.unbind(dim=1):
+        states, rewards, ends = model(states, actions)
+        returns = returns + weight * rewards
+        weight = weight * gamma * (1 - ends)
+    return returns
+
+
+def best_plans(candidates: Tensor, returns: Tensor, count: int) -> Tensor:
+    """Each copy's `count` best, best first: [N, count, H, A] from [N, C, H, A] and [N, C]."""
+    places = returns.topk(count, dim=1).indices
+    return candidates[torch.arange(candidates.shape[0])[:, None], places]
+
+
+def cross_entropy_method(score: Callable, mean: Tensor, noise: Tensor, elites: int) -> Tensor:
+    """Better plans [N, H, A] than `mean`. `noise` [rounds, C, H, A] is drawn from N(0, 1)."""
+    spread = torch.ones_like(mean)
+    for draws in noise:
+        candidates = (mean[:, None] + spread[:, None] * draws).clamp(-1, 1)  # [N, C, H, A]
+        best = best_plans(candidates, score(candidates), elites)
+        mean, spread = best.mean(dim=1), best.std(dim=1, correction=0)
+    return mean
+
+
+def first_and_rest(plans: Tensor) -> tuple[Tensor, Tensor]:
+    """The actions [N, A] to take now, and the plans [N, H, A] to start from at the next step."""
+    return plans[:, 0], torch.cat([plans[:, 1:], torch.zeros_like(plans[:, :1])], dim=1)
+
+
+class Agent(Modeller):
+    needs_memory = False  # without the rest of its last plan, it plans from nothing
+
+    def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
+        super().__init__(observation_space, action_space, config)
+        noise = torch.randn(
+            config.rounds, (config.candidates + 1) // 2, config.horizon, self.action_size
+        )
+        noise = noise[:, :, torch.arange(config.horizon) // config.hold]
+        self.register_buffer("noise", torch.cat([noise, -noise], dim=1)[:, : config.candidates])
+        self.elites, self.gamma, self.jitter = config.elites, config.gamma, config.exploration_noise
+
+    def blank_memory(self, copies: int) -> Tensor:
+        return torch.zeros(copies, self.noise[0, 0].numel())
+
+    def policy_with_memory(
+        self, observations: Tensor, memory: Tensor
+    ) -> tuple[Distribution, Tensor]:
+        _, count, *plan_shape = self.noise.shape
+        states = observations.repeat_interleave(count, dim=0).expand(self.members, -1, -1)
+
+        def score(candidates: Tensor) -> Tensor:
+            returns = imagined_returns(self.model, states, candidates.flatten(0, 1), self.gamma)
+            return returns.mean(dim=0).view(-1, count)  # the members' mean: [N, C]
+
+        plans = cross_entropy_method(score, memory.view(-1, *plan_shape), self.noise, self.elites)
+        actions, rest = first_and_rest(plans)
+        return Jittered(actions, self.jitter), rest.flatten(1)
+
+    def policy(self, observations: Tensor) -> Distribution:
+        return self.policy_with_memory(observations, self.blank_memory(observations.shape[0]))[0]
+
+
+@torch.no_grad()
+def play(agent: Agent, envs: Envs, steps: int, at_random: bool) -> Rollout:
+    rows, plans = [], agent.blank_memory(envs.num_envs)
+    for _ in range(steps):
+        observations, actions = envs.observations, envs.random_actions()
+        if not at_random:
+            plans = plans * ~envs.starting[:, None]  # a new episode needs a new plan
+            policy, plans = agent.policy_with_memory(observations, plans)
+            actions = policy.sample()
+        rows.append((observations, actions, *envs.step(actions)))
+    names = "observations", "actions", "next_observations", "rewards", "terminated", "truncated"
+    return Rollout(**dict(zip(names, map(torch.stack, zip(*rows, strict=True)), strict=True)))
+
+
+@torch.no_grad()
+def surprise(agent: Agent, rollout: Rollout) -> dict[str, float]:
+    """How the ensemble does on steps that it has not been trained on."""
+    given = (
+        c.flatten(0, 1).expand(agent.members, -1, -1)
+        for c in (rollout.observations, rollout.actions)
+    )
+    guesses = agent.outputs(*given)[..., :-1]
+    errors = (guesses.mean(dim=0) - agent.outcomes(outcomes_of(rollout)).flatten(0, 1)).abs()
+    return {
+        "state_error": errors[:, :-1].mean().item(),
+        "reward_error": errors[:, -1].mean().item(),
+        "disagreement": guesses.std(dim=0, correction=0).mean().item(),
+    }
+
+
+def train(agent: Agent, envs: Envs, config: Config) -> Iterator[Progress]:
+    agent.jitter = config.exploration_noise
+    while True:
+        rollout = play(agent, envs, config.rollout_steps, agent.step < config.warmup_steps)
+        agent.step += rollout.rewards.numel()
+        agent.outcomes.prime(outcomes_of(rollout))
+        unseen = surprise(agent, rollout)
+        agent.replay.add(rollout)
+        agent.normalizer.update(rollout.observations)
+        agent.outcomes.update(outcomes_of(rollout))
+        rows = config.members * config.batch_size
+        reports = [
+            update(agent, agent.replay.sample(rows), config) for _ in range(config.fit_steps)
+        ]
+        yield Progress(agent.step, mean_metrics(reports) | unseen)

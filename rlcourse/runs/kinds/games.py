@@ -1,0 +1,105 @@
+"""A board game, which the agent plays against itself."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlcourse._util import devices
+from rlcourse._util.names import named
+from rlcourse.agent import BaseAgent, acting
+from rlcourse.config import BaseConfig
+from rlcourse.errors import UsageError
+from rlcourse.games import Board, Game, GameConfig, Table
+from rlcourse.games.in_a_row import BUILT_IN
+from rlcourse.games.matches import match, playout_search
+from rlcourse.games.referee import Refereed
+from rlcourse.runs import fingerprints
+from rlcourse.runs.catalog import default_task
+from rlcourse.runs.evaluation import Evaluation, Results
+from rlcourse.runs.isolation import Isolation, Purpose, derive_seed
+from rlcourse.runs.kinds.base import OpenTask, Task
+from rlcourse.runs.lesson import Lesson
+from rlcourse.runs.storage import Saved
+
+
+class OpenGame(OpenTask):
+    @classmethod
+    def chosen(cls, config: type[BaseConfig], env: Any, settings: Mapping[str, Any]) -> Task:
+        env = default_task(config) if env is None else env
+        found = env
+        if isinstance(env, str):
+            found = named(env, "game") if ":" in env else BUILT_IN.get(env)
+        if isinstance(found, type) and issubclass(found, Game):
+            if missing := sorted(found.__abstractmethods__):
+                raise UsageError(f"The game {found.__name__} lacks {', '.join(missing)}.")
+            found = found()
+        if not isinstance(found, Game):
+            raise UsageError(
+                f"{config.lesson} plays a board game: {' or '.join(BUILT_IN)}, a "
+                f"rlcourse.games.Game of your own, or module:name of one. It cannot learn {env!r}."
+            )
+        return found.named(env) if isinstance(env, str) else found
+
+    @classmethod
+    def fingerprint(cls, env: Game) -> dict[str, Any]:
+        return fingerprints.of_game(env, Refereed(env).trial)
+
+    def __init__(self, env: Game, config: GameConfig, seed: int, saved: Saved | None) -> None:
+        self._game = Refereed(env)
+        self.envs = Table(self._game, config.num_envs, config.random_moves, seed)
+
+    def heavy_work(self, config: GameConfig) -> str:
+        return ""  # the search runs on the CPU, and takes most of the time
+
+    def refuse_if_too_large(self, config: GameConfig, on_cpu: bool) -> None:
+        """Its trees and positions grow slowly, and are not reserved in advance."""
+
+    def new_agent(self, lesson: Lesson, config: GameConfig) -> BaseAgent:
+        return lesson.Agent(self._game, config)
+
+    def act(
+        self, agent: Any, config: Any, observation: Any, info: Any, memory: Any, greedy: bool
+    ) -> tuple[int, None]:
+        return self._moves(agent, config, greedy, [self._game.unfinished(observation)])[0], None
+
+    def _moves(self, agent: Any, config: Any, greedy: bool, boards: Sequence[Board]) -> list[int]:
+        roots = agent.think(self._game, boards, config)
+        return [int(root.moves[favourite(root) if greedy else _drawn(root)]) for root in roots]
+
+    def evaluate(
+        self, agent: Any, config: Any, episodes: int, seed: int, greedy: bool, max_steps: int | None
+    ) -> Evaluation:
+        if max_steps:
+            raise UsageError("A game is played to its end. Leave out max_steps.")
+        device, seed = devices.of(agent), derive_seed(seed, Purpose.EVALUATION)
+        with (
+            Isolation(seed, device).active(),
+            torch.no_grad(),
+            devices.default(device),
+            acting(agent),
+        ):
+            rival = playout_search(self._game, config.simulations, seed)
+            games = match(self._game, partial(self._moves, agent, config, greedy), rival, episodes)
+        results, lengths = zip(*games, strict=True)
+        return Results(results, lengths, successes=sum(result > 0 for result in results))
+
+    def export(self, agent: Any, player: Callable[[], Any], path: Path) -> None:
+        raise UsageError("A game's agent cannot be exported: its search needs the game's rules.")
+
+    def spaces(self) -> dict[str, Any]:
+        return {"board": list(self._game.start().shape), "move": self._game.moves}
+
+    def misfit(self, spaces: dict[str, Any]) -> tuple[str, Any] | None:
+        return next(((k, mine) for k, mine in self.spaces().items() if spaces.get(k) != mine), None)
+
+
+def favourite(root: Any) -> int:
+    """The place in `root.moves` of the most visited move. The mean value breaks a tie."""
+    return max(range(len(root.moves)), key=lambda place: (root.visits[place], root.totals[place]))
+
+
+def _drawn(root: Any) -> int:
+    return int(torch.tensor(root.visits, dtype=torch.float32, device="cpu").multinomial(1))
