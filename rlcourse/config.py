@@ -120,6 +120,7 @@ class BaseConfig:
     plotted: ClassVar[tuple[str, ...]] = ()  # the live figure's metrics, if not the first four
     counts: ClassVar[str] = "environment steps"  # what `agent.step` and `total_steps` count
     own_encoder: ClassVar[Any] = None  # see `rlcourse.with_encoder`
+    no_encoder: ClassVar[str] = ""  # where one would do nothing, if it would
     task_kind: ClassVar[str] = "gymnasium"  # or "text" or "game". See runs/kinds
     cpu_only: ClassVar[str] = ""  # why the lesson cannot use a GPU, if it cannot
     no_masks: ClassVar[str] = ""  # why it cannot obey action masks, if it cannot
@@ -265,6 +266,7 @@ class TableConfig(BaseConfig):
     """For a lesson that has no network."""
 
     cpu_only: ClassVar[str] = "a table has no network for a GPU to speed up"
+    no_encoder: ClassVar[str] = "in a table"
 
     def idle_settings(self) -> dict[str, str]:
         for_networks = ("hidden_size", "hidden_layers", "activation", "normalize_observations")

@@ -8,16 +8,21 @@ import torch
 from gymnasium import spaces
 
 from rlcourse.course import LESSONS, SPECS
-from rlcourse.demos import DemoConfig, shipped
+from rlcourse.demos import DemoConfig, LogConfig, shipped
 from rlcourse.runs.catalog import find_lesson
 from rlcourse.runs.state import snapshot
 
 SMALL = {"total_steps": 600, "num_envs": 4, "hidden_size": 8}
 UNFINISHED = shutil.ignore_patterns("own-task-*", "*.pyc.*")  # what other tests may be writing
 PLAYERS = [name for name in LESSONS if SPECS[name].actions]  # of Gymnasium's environments
-WRITERS = [name for name in LESSONS if name not in PLAYERS]  # language models
+KINDS = {name: find_lesson(name).Config.task_kind for name in LESSONS}
+WRITERS = [name for name in LESSONS if KINDS[name] == "text"]
+GAMERS = [name for name in LESSONS if KINDS[name] == "game"]
 TABLES = [name for name in LESSONS if SPECS[name].observations is spaces.Discrete]
-IMITATORS = [name for name in LESSONS if issubclass(find_lesson(name).Config, DemoConfig)]
+MODELLERS = [name for name in LESSONS if SPECS[name].observations is spaces.Box]
+READERS = [name for name in LESSONS if issubclass(find_lesson(name).Config, DemoConfig)]
+OFFLINE = [name for name in READERS if issubclass(find_lesson(name).Config, LogConfig)]
+IMITATORS = [name for name in READERS if name not in OFFLINE]
 
 
 def small(lesson):
@@ -31,13 +36,15 @@ def task_for(lesson):
         return "FrozenLake-v1"
     if lesson in WRITERS:
         return "Sums-v0"
+    if lesson in GAMERS:
+        return "TicTacToe-v0"
     chooses = spaces.Discrete in SPECS[lesson].actions
-    return "CartPole-v1" if chooses and lesson not in IMITATORS else "Pendulum-v1"
+    return "CartPole-v1" if chooses and lesson not in READERS else "Pendulum-v1"
 
 
 def demos_for(lesson):
     """What `demos` must be when a function makes the lesson's task."""
-    return shipped(task_for(lesson)) if lesson in IMITATORS else None
+    return shipped(task_for(lesson)) if lesson in READERS else None
 
 
 class Counter(gymnasium.Env):

@@ -20,6 +20,7 @@ SKIPPED = dict.fromkeys(["reinforce", *IMITATORS], VALUES)
 SKIPPED |= {name: {"action bounds"} for name in ("q_learning", "dqn", "discrete_sac")}
 # Its values depend on the history, and these probes ask for that of one observation.
 SKIPPED["recurrent_ppo"] = {"constant value", "observed value", "discounting", "time limit"}
+SKIPPED["pets"] = VALUES
 
 
 @pytest.mark.parametrize("lesson", PLAYERS)

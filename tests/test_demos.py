@@ -361,7 +361,7 @@ def write_minari(tmp_path, monkeypatch):
             minari.data_collector.EpisodeBuffer(
                 observations=observations,
                 actions=actions,
-                rewards=[0.0] * len(actions),
+                rewards=[-0.5] * len(actions),
                 terminations=[False] * len(actions),
                 truncations=[False] * len(actions),
             )
@@ -393,6 +393,11 @@ def test_a_minari_dataset_loads_by_id(task, write_minari):
         held(name, "CartPole-v1")
     with pytest.raises(UsageError, match="minari download mine/other-v0"):
         held("mine/other-v0")
+
+
+def test_iql_gets_a_minari_datasets_rewards(write_minari):
+    name = write_minari(gymnasium.make("Pendulum-v1"), episodes_of(arrays("Pendulum-v1")))
+    assert rlcourse.start("iql", demos=name).agent.demonstrations.rewards.tolist() == [-0.5] * 10
 
 
 def test_a_minari_episode_of_three_actions_needs_four_observations(write_minari):

@@ -19,7 +19,17 @@ from rlcourse.display import replay
 from rlcourse.lessons import a2c, impala, ppo
 from rlcourse.runs.catalog import find_lesson
 from tests.fake_gpu import Misplaced, SameDraws, fake_gpu
-from tests.tasks import IMITATORS, SMALL, WRITERS, same_state, small, task_for, weights
+from tests.tasks import (
+    GAMERS,
+    MODELLERS,
+    READERS,
+    SMALL,
+    WRITERS,
+    same_state,
+    small,
+    task_for,
+    weights,
+)
 from tools.sync import ROOT
 
 REAL = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("cuda", "mps")]
@@ -68,7 +78,9 @@ def steering():
 
 ON_GPU = [lesson for lesson in LESSONS if not find_lesson(lesson).Config.cpu_only]
 CASES = [(lesson, task_for(lesson), {}) for lesson in ON_GPU]
-CASES += [(x, steering, {}) for x in ON_GPU if spaces.Box in SPECS[x].actions]
+CASES += [
+    (x, steering, {}) for x in ON_GPU if spaces.Box in SPECS[x].actions and x not in MODELLERS
+]
 CASES += [
     ("dqn", choosing, {"dueling": True, "huber": True, "priority_exponent": 0.6}),
     ("dqn", choosing, {"atoms": 11, "clip_rewards": True, "double": False}),
@@ -86,7 +98,7 @@ CASES += [
 
 def arguments(lesson, env, settings):
     settings = small(lesson) | {"progress": False} | settings
-    if lesson in IMITATORS and callable(env):
+    if lesson in READERS and callable(env):
         actions = env().action_space
         actions.seed(0)
         settings["demos"] = rlcourse.record(lambda _: actions.sample(), env, episodes=5)
@@ -113,8 +125,11 @@ def test_an_update_on_the_gpu_equals_the_cpus(gpu, lesson, env, settings, tmp_pa
 @pytest.mark.parametrize(("lesson", "env", "settings"), CASES)
 def test_a_run_made_on_the_gpu_acts_and_goes_on_on_the_cpu(gpu, lesson, env, settings, tmp_path):
     run = rlcourse.train(lesson, env, device=gpu, out=tmp_path, **arguments(lesson, env, settings))
-    assert len(run.evaluate(2, greedy=False, max_steps=20).returns) == 2
-    if lesson in WRITERS:
+    limit = None if lesson in GAMERS else 20
+    assert len(run.evaluate(2, greedy=False, max_steps=limit).returns) == 2
+    if lesson in GAMERS:
+        assert run.act(run.env.start(), greedy=False) in range(9)
+    elif lesson in WRITERS:
         assert isinstance(run.act("1+2=", greedy=False), str)
     else:
         assert len(rlcourse.record(run, episodes=1, max_steps=3, greedy=False)["actions"])

@@ -16,9 +16,9 @@ from rlcourse.course import SPECS
 from rlcourse.display import replay
 from rlcourse.distributions import ILLEGAL, Categorical, Exploring, legal_only
 from rlcourse.lessons import dqn, q_learning, reinforce
-from tests.tasks import IMITATORS, PLAYERS, small
+from tests.tasks import PLAYERS, READERS, small
 
-CHOOSERS = [x for x in PLAYERS if spaces.Discrete in SPECS[x].actions and x not in IMITATORS]
+CHOOSERS = [x for x in PLAYERS if spaces.Discrete in SPECS[x].actions and x not in READERS]
 
 
 class Doors(gymnasium.Env):

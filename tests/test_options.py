@@ -27,6 +27,9 @@ BASE = {
     "a2c": {"rollout_steps": 8, "normalize_rewards": False, "target_critic": True},
     "ppo": {"rollout_steps": 16, "minibatch_size": 16, "clip": 0.01},
     "recurrent_ppo": {"clip": 0.01},
+    "rnd": {"minibatch_size": 16, "clip": 0.01, "bonus_floor": 0.5},
+    "iql": {"demo_episodes": 2, "expectile": 0.99, "weight_cap": 2.5},
+    "pets": {"hold": 1, "horizon": 3},
     "sil": {"rollout_steps": 8},
     "sac": {"priority_exponent": 0.6, "learning_rate": 0.02},
     "discrete_sac": {"priority_exponent": 0.6, "gumbel": True, "learning_rate": 0.05},
@@ -40,6 +43,7 @@ ELSEWHERE = {
     "q_learning": {"hidden_size", "hidden_layers", "activation", "normalize_observations"},
     "dqn": {"value_limit", "clip_rewards"},
     "bc": {"num_envs", "watch_steps"},
+    "iql": {"num_envs"},
     "sqil": {"absorbing"},
     "a3c": {"backend", "queue_size", "base"},
     "impala": {"backend", "queue_size", "ray_address", "clip_rewards", "bound_weight"},
@@ -57,6 +61,7 @@ OTHER = {
     "decay_every": 200,
     "correction": "one_step",
     "reward_scale": 0.5,
+    "expectile": 0.6,
 }
 
 

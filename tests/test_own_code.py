@@ -17,7 +17,7 @@ from rlcourse.display import dashboard, explore, plot, replay
 from rlcourse.distributions import mode_of
 from rlcourse.lessons import reinforce
 from rlcourse.runs import storage
-from tests.tasks import PLAYERS, SMALL, TABLES, same_state, small, task_for, weights
+from tests.tasks import MODELLERS, PLAYERS, SMALL, TABLES, same_state, small, task_for, weights
 
 MINE = """
 from torch import nn
@@ -34,7 +34,7 @@ def encoder(inputs):
     return nn.Sequential(nn.Linear(inputs, 7), nn.LayerNorm(7))
 
 
-@pytest.mark.parametrize("name", [name for name in PLAYERS if name not in TABLES])
+@pytest.mark.parametrize("name", [name for name in PLAYERS if name not in TABLES + MODELLERS])
 def test_an_encoder_is_trained_and_saved_in_any_lesson(name, tmp_path):
     lesson = rlcourse.with_encoder(name, encoder)
     run = rlcourse.start(lesson, task_for(name), out=tmp_path, **small(name))
@@ -51,6 +51,7 @@ def test_an_encoder_is_trained_and_saved_in_any_lesson(name, tmp_path):
     ("lesson", "bad", "cause"),
     [
         ("q_learning", encoder, "do nothing in a table"),
+        ("pets", encoder, "do nothing in a model"),
         ("ppo", nn.Linear(3, 3), "a class or a function"),
         ("ppo", lambda inputs: nn.Linear(inputs + 1, 3), r"rows \[B, 3\].*fails"),
         ("ppo", lambda inputs: nn.Flatten(0), r"gives \[9\]"),

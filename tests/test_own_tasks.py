@@ -11,7 +11,7 @@ import rlcourse
 from rlcourse import UsageError
 from rlcourse.course import SPECS
 from rlcourse.display import replay
-from tests.tasks import IMITATORS, PLAYERS, TABLES, Counter
+from tests.tasks import IMITATORS, MODELLERS, OFFLINE, PLAYERS, TABLES, Counter
 from tools.untuned.scores import score
 
 
@@ -64,7 +64,7 @@ class Untidy(gymnasium.Env):
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1000, -1), (0.01, 2)])
-@pytest.mark.parametrize("lesson", [name for name in PLAYERS if name not in TABLES])
+@pytest.mark.parametrize("lesson", [name for name in PLAYERS if name not in TABLES + MODELLERS])
 def test_every_lesson_learns_an_untidy_task(lesson, scale, offset):
     """Ignoring the signal is right half of the time."""
     takes = SPECS[lesson].actions
@@ -80,6 +80,10 @@ def test_every_lesson_learns_an_untidy_task(lesson, scale, offset):
     if lesson in IMITATORS:
         teacher = make()
         settings["demos"] = rlcourse.record(lambda _: teacher.best(), lambda: teacher, episodes=50)
+    if lesson in OFFLINE:
+        actions = make().action_space
+        actions.seed(0)
+        settings["demos"] = rlcourse.record(lambda _: actions.sample(), make, episodes=300)
     run = rlcourse.train(lesson, make, progress=False, **settings)
     assert run.evaluate(40).mean / (3 * scale) - offset > 0.7
     with pytest.raises(UsageError, match="cannot be drawn"):

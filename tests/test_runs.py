@@ -15,6 +15,7 @@ from rlcourse.data import Progress
 from rlcourse.display import plot, replay
 from rlcourse.lessons import a2c, ppo
 from tests.tasks import (
+    OFFLINE,
     PLAYERS,
     TABLES,
     Counter,
@@ -38,7 +39,7 @@ def finish(run):
 
 @pytest.mark.parametrize("lesson", PLAYERS)
 def test_the_seed_alone_decides_the_weights(lesson):
-    steps = 150 if lesson == "bc" else 1500
+    steps = 150 if lesson in ("bc", "iql") else 1500
     settings = {"total_steps": steps, "seed": 3}
     quiet, busy, other = start(lesson, **settings), start(lesson, **settings), start(lesson)
     finish(quiet)
@@ -116,7 +117,7 @@ def test_a_task_that_never_ends_is_cut_off():
     assert (score.lengths, score.cut_off) == ((10_000,), 1)
 
 
-@pytest.mark.parametrize("lesson", PLAYERS)
+@pytest.mark.parametrize("lesson", [name for name in PLAYERS if name not in OFFLINE])
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [

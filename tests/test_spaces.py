@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -8,7 +10,7 @@ import rlcourse
 from rlcourse import UsageError
 from rlcourse.course import SPECS
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
-from tests.tasks import IMITATORS, PLAYERS, Guess
+from tests.tasks import IMITATORS, MODELLERS, OFFLINE, PLAYERS, TABLES, Guess
 
 shapes = st.lists(st.integers(1, 3), max_size=3).map(tuple)
 boxes = st.builds(
@@ -186,8 +188,9 @@ def test_every_lesson_learns_every_kind_of_space_or_names_one_that_can(lesson, t
         with pytest.raises(UsageError, match=rf"Use {suited}\."):
             rlcourse.start(lesson, make)
         return
-    if not isinstance(GUESSES[task][0], SPECS[lesson].observations):
-        with pytest.raises(UsageError, match=r"Use dqn\."):
+    pixels = lesson in MODELLERS and "image" in task
+    if pixels or not isinstance(GUESSES[task][0], SPECS[lesson].observations):
+        with pytest.raises(UsageError, match=r"Use dqn\." if lesson in TABLES else r"Use sac\."):
             rlcourse.start(lesson, make)
         return
     settings = {"total_steps": 4000} | SPECS[lesson].easy
@@ -197,6 +200,9 @@ def test_every_lesson_learns_every_kind_of_space_or_names_one_that_can(lesson, t
             lambda _: teacher.answers[teacher.which], lambda: teacher, episodes=20
         )
         settings["demos"] = demos
+    if lesson in OFFLINE:  # half of the logged answers are wrong
+        answers = itertools.cycle(make().answers)
+        settings["demos"] = rlcourse.record(lambda _: next(answers), make, episodes=100)
     run = rlcourse.train(lesson, make, progress=False, **settings)
     assert run.evaluate(40).mean > 0.75
     assert action_space.contains(run.player(greedy=False)(observations[0]))

@@ -33,7 +33,8 @@ REFERENCE = ROOT / "rlcourse" / "reference"
 # Never tune on either range.
 SEEDS = range(2000, 2010)  # for the presets' scores, the races and the untuned suite
 STUDY_SEEDS = range(1000, 1010)  # for everything else that is measured
-SLOW = ("MinAtar/Breakout-v1",)  # these get three seeds, and a film for the lesson to show
+FILMED = ("MinAtar/Breakout-v1",)  # these get a film for the lesson to show
+SLOW = (*FILMED, "ConnectFour-v0")  # and these get three seeds
 
 
 @cache
@@ -52,7 +53,7 @@ def landmarks(task: str, demos: Path) -> dict[str, float]:
 def measure(lesson: str, task: str, jobs: int) -> Band:
     seeds = STUDY_SEEDS[:3] if task in SLOW else SEEDS
     config = find_lesson(lesson).Config.for_task(task)
-    films = {seeds[0]: REFERENCE / file_name(lesson, task, "gif")} if task in SLOW else {}
+    films = {seeds[0]: REFERENCE / file_name(lesson, task, "gif")} if task in FILMED else {}
     calls = [partial(scored, lesson, task, seed, films.get(seed), device="cpu") for seed in seeds]
     runner = Runner("processes", 1 if config.holds_processes() else jobs, fresh=True)
     histories, scores, megabytes = zip(*runner.results(calls, task), strict=True)

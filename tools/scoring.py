@@ -8,6 +8,8 @@ from rlcourse.runs.api import finished
 from rlcourse.runs.history import History
 from tools.memory import peak_megabytes
 
+_RATES = {"FrozenLake-v1": 1000, "Sums-v0": 200, "ConnectFour-v0": 200}  # which need more episodes
+
 
 class Scored(NamedTuple):
     history: History
@@ -18,8 +20,9 @@ class Scored(NamedTuple):
 def scored(lesson: str, task: Any, seed: int, film: Path | None = None, **settings: Any) -> Scored:
     run = finished(rlcourse.start(lesson, task, seed=seed, **settings))
     # Each run gets its own starts, so that no one lucky or unlucky set colours all scores.
-    episodes = {"FrozenLake-v1": 1000, "Sums-v0": 200}.get(task, 20)  # these are success rates
-    score = run.evaluate(episodes, seed=episodes * seed).mean
+    episodes = _RATES.get(task, 20)
+    found = run.evaluate(episodes, seed=episodes * seed)
+    score = found.success_rate if task == "ConnectFour-v0" else found.mean  # the share of wins
     result = Scored(run.history, score, peak_megabytes())
     if film:
         from rlcourse.display import replay

@@ -15,6 +15,7 @@ _BROADCAST = (
     "is combined with its input needs keepdim=True, and a number per row needs [:, None]."
 )
 _FLAGS = "Flags have the type torch.bool: negate them with ~, and combine them with & and |."
+_FLAGS += " Where numbers are needed, use .float()."
 _HINTS = {  # by a part of PyTorch's message
     "must match the size": _BROADCAST,
     "operator, with a bool tensor": _FLAGS,

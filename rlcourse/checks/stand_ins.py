@@ -58,11 +58,20 @@ class Watched(Adam):
             f"{whose} optimiser's max_grad_norm": limits,
         }
 
-    def gradient(self, *parts: nn.Module | None) -> Tensor:
+    def repeats(self, **parts: nn.Module) -> Effects:
+        """Whether the first two steps agree. Two minibatches never do, even at a rate of 0."""
+        found = {}
+        for name, part in parts.items():
+            first, second = (self.gradient(part, steps=slice(k, k + 1)) for k in (0, 1))
+            same = first.allclose(second, atol=1e-6)
+            found[f"Each step gives the {name} the same gradient. Use the minibatch's rows."] = same
+        return found
+
+    def gradient(self, *parts: nn.Module | None, steps: slice = slice(None)) -> Tensor:
         """Of these networks' parameters, added up over the steps."""
         chosen = {id(p) for part in parts if part for p in part.parameters()}
         totals = [
-            sum((step[index] for step in self.history), parameter.detach() * 0).flatten()
+            sum((step[index] for step in self.history[steps]), parameter.detach() * 0).flatten()
             for index, parameter in enumerate(self._trained)
             if id(parameter) in chosen
         ]

@@ -39,7 +39,7 @@ class InARow(Game):
         if board.sum() not in (-1, 0):
             return (
                 f"the player to move (1) has {(board > 0).sum()} pieces and the other (-1) has "
-                f"{(board < 0).sum()}. The first must have as many, or one fewer. Check the signs"
+                f"{(board < 0).sum()}. It must have as many, or one fewer. Check the signs"
             )
         return ""
 

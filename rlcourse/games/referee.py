@@ -1,7 +1,6 @@
 """Holding a game to its interface, and a user's board to its game."""
 
 import random
-from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -30,9 +29,11 @@ class Refereed(Game):
     def start(self) -> Board:
         return self._game.start()
 
-    def legal(self, board: Board) -> Sequence[int]:
-        moves = self._game.legal(board)
-        if not len(moves):
+    def legal(self, board: Board) -> list[int]:
+        moves = list(self._game.legal(board))
+        if not moves and self.outcome(board) is not None:
+            raise UsageError(f"The search asks for the moves of a finished game:\n{board}")
+        if not moves:
             raise self._broken(
                 "legal", "gives no move, though outcome says that the game goes on", board
             )
@@ -86,7 +87,7 @@ class Refereed(Game):
             raise self._broken("outcome", "must be None before the first move", boards[0])
         while self.outcome(board := boards[-1]) is None:
             self.refuse_if_endless(len(boards), board)
-            before, moves = board.copy(), list(self.legal(board))
+            before, moves = board.copy(), self.legal(board)
             whole = all(isinstance(m, Integral) and not isinstance(m, bool) for m in moves)
             if not whole or len({*moves} & {*range(self.moves)}) < len(moves):
                 wanted = f"must list moves from 0 to {self.moves - 1}, once each, not {moves}"

@@ -57,8 +57,3 @@ class Game(ABC):
 
     def __hash__(self) -> int:
         return hash(self.task_id)
-
-    @property
-    def __name__(self) -> str:
-        """What a run calls it."""
-        return type(self).__name__

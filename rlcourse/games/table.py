@@ -21,6 +21,7 @@ class GameConfig(BaseConfig):
 
     task_kind: ClassVar = "game"
     counts: ClassVar = "moves"
+    no_encoder: ClassVar = "in a game, whose Agent has its own layers for the board"
     no_masks: ClassVar = "a game's own rules say what is legal"
 
     total_steps: int = setting(

@@ -129,7 +129,7 @@ def value_targets(result: float, length: int) -> Tensor:
 @dataclass(frozen=True, kw_only=True)
 class Config(GameConfig):
     lesson: ClassVar = "alphazero"
-    plotted: ClassVar = ("agreement", "policy_loss", "value_loss", "search_entropy")
+    plotted: ClassVar = ("agreement", "policy_loss", "value_loss", "search_entropy", "draws")
     presets: ClassVar = {
         "TicTacToe-v0": {},  # the defaults were tuned on it
         "ConnectFour-v0": {
@@ -138,7 +138,14 @@ class Config(GameConfig):
             "filters": 64,
             "simulations": 50,
         }
-        | {"random_moves": 8, "buffer_size": 100_000, "learning_rate": 2e-3, "fit_steps": 16},
+        | {
+            "random_moves": 8,
+            "buffer_size": 200_000,
+            "c_puct": 2.5,
+            "learning_rate": 2e-3,
+            "fit_steps": 16,
+        }
+        | {"learning_rate_floor": 0.03},
     }
 
     hidden_size: int = 128
@@ -185,11 +192,13 @@ class Agent(BaseAgent):
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)  # so at first all moves look alike, and all boards drawn
         self.optimizer = Adam(self.parameters())
-        self.examples = [torch.zeros(0, board.size), torch.zeros(0, game.moves), torch.zeros(0)]
+        self.examples = [
+            np.zeros((0, *row), np.float32) for row in ([board.size], [game.moves], [])
+        ]
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """The logits [B, K] and the values [B], from flattened boards [B, cells]."""
-        sides = torch.stack([rows, -rows], dim=1).relu()  # my pieces, and theirs
+        sides = torch.stack([rows, -rows], dim=1).relu()  # the mover's pieces, and the other's
         features = self.windows(sides.unflatten(-1, self.shape)).relu()
         outputs = self.head(self.trunk(features.flatten(1)))
         return outputs[:, :-1], outputs[:, -1].tanh()
@@ -218,6 +227,24 @@ def update(
     return {"policy_loss": policy_loss.item(), "value_loss": value_loss.item()}
 
 
+def remember(agent: Agent, examples: list[tuple], limit: int) -> None:
+    if examples:
+        boards, shares, results = zip(*examples, strict=True)
+        new = np.reshape(boards, (len(boards), -1)), np.array(shares), np.array(results)
+        pairs = zip(new, agent.examples, strict=True)
+        agent.examples = [np.concatenate(pair, dtype=np.float32)[:limit] for pair in pairs]
+
+
+@torch.no_grad()
+def diagnostics(agent: Agent, boards: list, shares: Tensor, results: list) -> dict[str, float]:
+    guesses = agent(as_rows(boards))[0].argmax(dim=-1)
+    ended = [result for result in results if result is not None]
+    return {
+        "agreement": (guesses == shares.argmax(dim=-1)).float().mean().item(),
+        "search_entropy": Categorical(shares.log()).entropy().mean().item(),
+    } | ({"draws": ended.count(0) / len(ended)} if ended else {})
+
+
 def self_play(agent: Agent, table: Table, records: list[list], config: Config) -> dict[str, float]:
     """One move in every game. `records` holds each game's boards and visit shares so far."""
     game, boards = table.game, list(table.boards)
@@ -227,9 +254,9 @@ def self_play(agent: Agent, table: Table, records: list[list], config: Config) -
         row[root.moves] = root.visits
     visits = torch.as_tensor(counts)
     moves = visit_shares(visits, config.temperature).multinomial(1)[:, 0].tolist()
-    shares, examples = visit_shares(visits, 1.0), []
+    shares, results, examples = visit_shares(visits, 1.0), table.step(moves), []
     for record, board, share, result in zip(
-        records, boards, shares.cpu().numpy(), table.step(moves), strict=True
+        records, boards, shares.cpu().numpy(), results, strict=True
     ):
         record.append((board, share))
         if result is not None:
@@ -240,19 +267,7 @@ def self_play(agent: Agent, table: Table, records: list[list], config: Config) -
             record.clear()
     remember(agent, examples, config.buffer_size)
     agent.step += len(roots)
-    with torch.no_grad():
-        guesses = agent(as_rows(boards))[0].argmax(dim=-1)
-    return {
-        "agreement": (guesses == visits.argmax(dim=-1)).float().mean().item(),
-        "search_entropy": Categorical(shares.log()).entropy().mean().item(),
-    }
-
-
-def remember(agent: Agent, examples: list[tuple], limit: int) -> None:
-    if examples:
-        boards, shares, results = zip(*examples, strict=True)
-        new = as_rows(boards), as_rows(shares), torch.tensor(results)
-        agent.examples = [torch.cat(pair)[:limit] for pair in zip(new, agent.examples, strict=True)]
+    return diagnostics(agent, boards, shares, results)
 
 
 def train(agent: Agent, table: Table, config: Config) -> Iterator[Progress]:
@@ -264,6 +279,7 @@ def train(agent: Agent, table: Table, config: Config) -> Iterator[Progress]:
         )
         held = len(agent.examples[0])
         for _ in range(config.fit_steps if held else 0):
-            drawn = torch.randint(held, (config.batch_size,))
-            reports.append(update(agent, *(column[drawn] for column in agent.examples), rate))
+            drawn = torch.randint(held, (config.batch_size,), device="cpu").numpy()
+            rows, shares, results = (torch.as_tensor(column[drawn]) for column in agent.examples)
+            reports.append(update(agent, rows, shares, results, rate))
         yield Progress(agent.step, mean_metrics(reports))

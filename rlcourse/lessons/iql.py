@@ -44,7 +44,7 @@ class Config(LogConfig):
         4000, "Gradient steps to train for", 1, 10**10 - 1, slider=(100, 1e6), log=True
     )
     activation: str = "relu"
-    expectile: float = setting(0.9, "0.5 values the log's mean action, 1 its best", 0.5, 0.999)
+    expectile: float = setting(0.9, "From the mean logged Q (0.5) towards the best", 0.5, 0.999)
     beta: float = setting(5.0, "Preference for good actions (0: cloning)", 0, 1000, slider=(0, 30))
     weight_cap: float = setting(
         5.0, "The most that one action counts", 1, 1e6, slider=(1, 1000), log=True, needs="beta"
@@ -95,7 +95,7 @@ def make_targets(agent: Agent, batch: Batch, config: Config) -> Tensor:
 def diagnostics(critic_loss: Tensor, advantages: Tensor, weights: Tensor) -> dict[str, float]:
     return {
         "critic_loss": critic_loss.item(),
-        "share_above_value": (advantages > 0).float().mean().item(),
+        "mean_advantage": advantages.mean().item(),
         "effective_share": (weights.mean().square() / (weights.square().mean() + 1e-30)).item(),
     }
 

@@ -32,6 +32,7 @@ def dynamics_loss(outputs: Tensor, targets: Tensor, terminated: Tensor) -> Tenso
 @dataclass(frozen=True, kw_only=True)
 class Config(BaseConfig):
     lesson: ClassVar = "pets"
+    no_encoder: ClassVar = "in a model that predicts the observations themselves"
     plotted: ClassVar = ("model_loss", "state_error", "reward_error", "disagreement")
     presets: ClassVar = {"Pendulum-v1": {}}  # the defaults were tuned on it
 
@@ -151,7 +152,8 @@ def first_and_rest(plans: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Agent(Modeller):
-    needs_memory = False  # without the rest of its last plan, it plans from nothing
+    noise: Tensor  # [rounds, C, H, A]
+    needs_memory = False  # so run.act may call it with a blank plan
 
     def __init__(self, observation_space: Space, action_space: Space, config: Config) -> None:
         super().__init__(observation_space, action_space, config)

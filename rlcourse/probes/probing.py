@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from rlcourse._util import devices
 from rlcourse._util.tables import as_table
 from rlcourse.agent import acting
 from rlcourse.config import BaseConfig, TableConfig
-from rlcourse.demos import DemoConfig
+from rlcourse.demos import DemoConfig, LogConfig
 from rlcourse.errors import NonFiniteError, UsageError
 from rlcourse.probes import tasks
 from rlcourse.probes.answers import GAMMA, PROBES, Probe
@@ -30,7 +31,7 @@ _QUICK = {"total_steps": 3000, "num_envs": 16, "rollout_steps": 2, "learning_rat
 _QUICK |= {"gamma": GAMMA, "lam": 0.5, "epochs": 2, "sil_updates": 1, "batch_size": 64}
 _QUICK |= {"warmup_steps": 500, "updates_per_step": 0.05, "tau": 0.2, "buffer_size": 5000}
 _QUICK |= {"alpha": 0.02, "learn_alpha": False, "penalty_weight": 0.1, "watch_steps": 0}
-_QUICK |= {"reward_scale": 1.0}
+_QUICK |= {"reward_scale": 1.0, "horizon": 3, "hold": 1, "rounds": 4, "fit_steps": 2}
 # A Gaussian that is clipped finds its place only once its spread has shrunk, which takes longer.
 _FOR_BOUNDS = {"total_steps": 9000, "learning_rate": 1e-2, "updates_per_step": 0.03}
 # An actor with no spread sticks in its tanh, if it takes large steps before the critic is right.
@@ -101,7 +102,7 @@ def _settings(one: Probe, config: type[BaseConfig], given: dict[str, Any]) -> di
 
 
 def _examine(one: Probe, lesson: Lesson, seed: int, settings: dict[str, Any]) -> Finding:
-    imitates = issubclass(lesson.Config, DemoConfig)
+    imitates = issubclass(lesson.Config, DemoConfig) and not issubclass(lesson.Config, LogConfig)
     if imitates and one.reads == "value":
         return Finding(skipped="it does not learn from the task's reward")
     if one.reads == "action":
@@ -132,10 +133,14 @@ def _started(
     one: Probe, lesson: Lesson, actions: Space[Any], seed: int, settings: dict[str, Any]
 ) -> Run:
     task: Callable[[], Any] = partial(one.task, actions)
-    imitates = issubclass(lesson.Config, DemoConfig)
     if issubclass(lesson.Config, TableConfig):
         task = partial(tasks.numbered, one.task, actions)
-    demos = record(partial(_best, one, actions), task, episodes=50) if imitates else None
+    demos = None
+    if issubclass(lesson.Config, LogConfig):
+        (dice := deepcopy(actions)).seed(seed)
+        demos = record(lambda _: dice.sample(), task, episodes=500)
+    elif issubclass(lesson.Config, DemoConfig):
+        demos = record(partial(_best, one, actions), task, episodes=50)
     return start(lesson, task, seed=seed, demos=demos, **settings)
 
 

@@ -13,7 +13,7 @@ from rlcourse.runs.lesson import Lesson
 def with_encoder(lesson: LessonSource, encoder: Callable[[int], nn.Module]) -> Lesson:
     """`encoder(inputs)` makes a new module from rows [B, inputs] to features [B, any number]."""
     found = find_lesson(lesson)
-    if reason := found.Config().idle_settings().get("hidden_size"):
+    if reason := found.Config.no_encoder:
         raise UsageError(f"An encoder would do nothing {reason}.")
     if isinstance(encoder, nn.Module) or not callable(encoder):
         raise UsageError(

@@ -144,7 +144,7 @@ def _open(path: Path, saved: storage.Saved, origin: Origin, device: str | None) 
 def _trusted(task: Task | None) -> Task:
     if task is None:
         raise UsageError(
-            "This run's task was made by a function, and code is not saved. Pass it again: "
+            "This run's task was your own code, and code is not saved. Pass it again: "
             "rlcourse.load(folder, env=make_env), or env=task for a TextTask or a Game. On the "
             "command line, register it in a file, and add --env module:Id."
         )

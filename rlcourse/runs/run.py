@@ -120,8 +120,9 @@ class Run:
 
     @property
     def task(self) -> str:
-        """The task's id, or the name of the callable that makes it."""
-        return id_of(self.env) or getattr(self.env, "__name__", "env")
+        """The task's id, or the name of the callable that makes it, or of its class."""
+        unnamed = "env" if callable(self.env) else type(self.env).__name__
+        return id_of(self.env) or getattr(self.env, "__name__", unnamed)
 
     @property
     def env_kwargs(self) -> dict[str, Any]:

@@ -27,6 +27,7 @@ _UNUSED += ("mask_actions",)
 
 @dataclass(frozen=True, kw_only=True)
 class TextConfig(BaseConfig):
+    no_encoder: ClassVar = "for a language model"
     task_kind: ClassVar = "text"
     counts: ClassVar = "completions"
     with_real_model: ClassVar[Mapping[str, Any]] = {}  # the defaults when `model` is given

@@ -15,7 +15,8 @@ from tools.untuned.tasks import TASKS
 
 def applies(lesson: str, task: str) -> bool:
     suited = TASKS[task].imitated or not issubclass(find_lesson(lesson).Config, DemoConfig)
-    suited &= SPECS[lesson].observations is spaces.Space  # no task here is small enough for a table
+    suited &= issubclass(type(TASKS[task].make(True).observation_space), SPECS[lesson].observations)
+    suited &= SPECS[lesson].observations is not spaces.Discrete  # too large for a table
     return suited and bool({*TASKS[task].kinds} & {*SPECS[lesson].actions})
 
 
@@ -28,8 +29,8 @@ def score(lesson: str, task: str, seed: int, **settings: Any) -> float:
     if issubclass(find_lesson(lesson).Config, DemoConfig):
         settings["demos"] = rlcourse.record(example.rule, make, episodes=_episodes(example))
     run = rlcourse.train(lesson, make, seed=seed, progress=False, device="cpu", **settings)
-    policies = (lambda _: example.action_space.sample(), example.rule, run.act)
-    at_random, rule, found = (_mean_return(policy, example) for policy in policies)
+    players = (lambda: lambda _: example.action_space.sample(), lambda: example.rule, run.player)
+    at_random, rule, found = (_mean_return(player, example) for player in players)
     return (found - at_random) / (rule - at_random)
 
 
@@ -37,10 +38,11 @@ def _episodes(env: Any) -> int:
     return 5 if getattr(env, "length", 0) >= 1000 else 50
 
 
-def _mean_return(policy: Any, env: Any) -> float:
+def _mean_return(player: Any, env: Any) -> float:
     totals = np.zeros(_episodes(env))
     for episode in range(len(totals)):
         (seen, _), over = env.reset(seed=10_000 + episode), False
+        policy = player()
         while not over:
             seen, reward, terminated, truncated, _ = env.step(policy(seen))
             totals[episode] += reward

@@ -94,6 +94,7 @@ EXERCISES = {
             {"visits": torch.tensor([[3.0, 1]]), "temperature": 0.5},
             {"visits": torch.tensor([[5.0, 0, 2], [1, 7, 4]]), "temperature": 2.0},
             {"visits": torch.tensor([[800.0, 790, 1], [0, 3, 2]]), "temperature": 0.02},
+            {"visits": torch.tensor([[4.0] * 5 + [3.0] * 4, [30] + [0] * 8]), "temperature": 0.01},
         ],
         slips(
             _shares,
@@ -107,10 +108,7 @@ EXERCISES = {
     ),
     "value_targets": Exercise(
         _targets,
-        [
-            {"result": z, "length": n}
-            for z, n in [(1.0, 3), (1.0, 4), (-1.0, 2), (0.0, 5), (0.5, 1)]
-        ],
+        [{"result": z, "length": n} for z, n in [(1.0, 3), (1.0, 4), (-1, 2), (0.0, 5), (0.5, 1)]],
         slips(
             _targets,
             {
@@ -150,6 +148,6 @@ SPEC = LessonSpec(
     writes="UCB, tree search, self-play's targets, the loss",
     learns="Tic-tac-toe, until nobody can beat it",
     exercises=EXERCISES,
-    targets={"TicTacToe-v0": 0, "ConnectFour-v0": 0.8},
+    targets={"TicTacToe-v0": 0, "ConnectFour-v0": 0.9},
     quick={"total_steps": 96, "simulations": 6, "filters": 4, "fit_steps": 2, "batch_size": 16},
 )

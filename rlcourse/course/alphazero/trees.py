@@ -81,6 +81,11 @@ def _backup(path: Any, value: float, slip: str = "") -> None:
         node.visits[place] += slip != "uncounted"
 
 
+def _with_a_copy(function: Any, path: Any, value: float) -> None:
+    """So that an answer may empty its list."""
+    function(list(path), value)
+
+
 def _of_path(_: Any, path: Any, *__: Any) -> Effects:
     return {
         "the table of the nodes' visits": [node.visits for node, _ in path],
@@ -106,17 +111,20 @@ class _Judge:
 
 
 def _simulate_case(number: int) -> dict[str, Any]:
-    """In the last board the only move wins, and in the second case there is no other board."""
-    boards = [[0] * 9, [1, 0, 0, 0, -1, 0, 0, 0, -1], [1, 1, 0, -1, -1, 1, -1, 1, -1]]
-    roots = [lesson().Node(_GAME, np.float32(b).reshape(3, 3)) for b in boards[2 * number :]]  # type: ignore[arg-type]
-    for _ in range(6):
+    """On the last two boards the only move draws or wins. The second case has no others."""
+    boards = [[0] * 9, [1, 0, 0, 0, -1, 0, 0, 0, -1]]
+    boards += [[-1, 1, -1, -1, 1, 1, 1, -1, 0], [1, 1, 0, -1, -1, 1, -1, 1, -1]]
+    first, c = ((0, 0.2), (2, 1.5), (0, 9.0))[number]
+    roots = [lesson().Node(_GAME, np.reshape(board, (3, 3))) for board in boards[first:]]
+    for _ in range(12):
         _simulate(_GAME, roots, _Judge(), 1.5)
-    return {"game": _GAME, "roots": roots, "judge": _Judge(), "c": 1.5}
+    return {"game": _GAME, "roots": roots, "judge": _Judge(), "c": c}
 
 
 def _simulate(game: Any, roots: Any, judge: Any, c: float, slip: str = "") -> None:
     found = [lesson().descend(game, root, c) for root in roots]
-    new = [leaf for _, leaf in found if leaf.outcome is None or slip == "finished"]
+    unsure = {"finished": (None, -1, 0), "draw": (None, 0)}.get(slip, (None,))
+    new = [leaf for _, leaf in found if leaf.outcome in unsure]
     groups = [[leaf] for leaf in new] if slip == "singly" else [new] * bool(new)
     judged = (zip(*judge([leaf.board for leaf in group]), strict=True) for group in groups)
     answers = (answer for part in judged for answer in part)
@@ -125,14 +133,14 @@ def _simulate(game: Any, roots: Any, judge: Any, c: float, slip: str = "") -> No
         if logits and leaf.outcome is None and slip != "unexpanded":
             _expand(leaf, game.legal(leaf.board), logits)
         if logits or slip != "dropped":
-            _backup(path, -value if slip == "negated" else value)
+            _backup(path, -value if slip in ("negated", "new" if logits else "over") else value)
 
 
 def _of_trees(_: Any, game: Any, roots: Any, judge: _Judge, *__: Any) -> Effects:
     nodes = list(roots)
     for node in nodes:
         nodes += [node.children[place] for place in sorted(node.children)]
-    names = ("visits", "priors", "totals")
+    names = ("moves", "visits", "priors", "totals")
     lists = {
         f"the list of all nodes' {x}": [y for n in nodes for y in getattr(n, x)] for x in names
     }
@@ -188,17 +196,21 @@ EXERCISES = {
             },
         ),
         observe=_of_path,
+        call=_with_a_copy,
         edition=1,
     ),
     "simulate": Procedure(
         _simulate,
-        Cases(_simulate_case, 2),
+        Cases(_simulate_case, 3),
         slips(
             _simulate,
             {
                 "finished": "A finished game is sent to the judge. Its value is leaf.outcome.",
+                "draw": "A draw is taken for a game that goes on. Test `leaf.outcome is None`.",
+                "over": "A finished game's outcome is negated. backup changes its sign by itself.",
+                "new": "The judge's value is negated. backup changes its sign by itself.",
                 "singly": "judge is called for each leaf. Collect them, and call it once.",
-                "unexpanded": "The new leaves are not expanded, so the tree never grows.",
+                "unexpanded": "The new leaves get no moves. Expand each with its own legal ones.",
                 "dropped": "A finished game is not backed up. It counts as a visit too.",
                 "negated": "The value is negated before backup, which already changes its sign.",
             },

@@ -37,7 +37,7 @@ EXERCISES = {
         plain.weights,
         [
             {"advantages": torch.tensor([0.0, 1.0, -1.0]), "beta": 2.0, "cap": 5.0},
-            {"advantages": numbers(9, seed=1), "beta": 3.0, "cap": 20.0},
+            {"advantages": numbers(9, seed=1), "beta": 3.0, "cap": 2.5},
         ],
         slips(
             plain.weights,

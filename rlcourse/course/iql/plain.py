@@ -1,5 +1,6 @@
 """IQL's second rung: the targets and the update, with the pieces that they use."""
 
+import math
 from importlib import import_module
 from typing import Any
 
@@ -35,7 +36,7 @@ def expectile_loss(errors: Tensor, expectile: float, slip: str = "") -> Tensor:
 def weights(advantages: Tensor, beta: float, cap: float, slip: str = "") -> Tensor:
     exponents = advantages * {"divided": 1 / beta, "sign": -beta}.get(slip, beta)
     found = exponents.exp() if slip == "attached" else exponents.detach().exp()
-    return found.clip(max={"no cap": 1e30, "early cap": 2.718281828**cap}.get(slip, cap))
+    return found.clip(max={"no cap": 1e30, "early cap": math.exp(cap)}.get(slip, cap))
 
 
 def _case(number: int) -> dict[str, Any]:
@@ -51,6 +52,7 @@ def _targets(agent: Any, batch: Batch, config: Any, slip: str = "") -> Tensor:
     inputs = seen if slip == "raw" else agent.normalizer(seen)
     ahead = agent.value(inputs)[0] / (agent.reward_factor if slip == "units" else 1)
     rewards = batch.rewards * (1 if slip == "unscaled" else agent.reward_factor)
+    ahead = ahead * (agent.reward_factor if slip == "all scaled" else 1)
     return rewards + config.gamma * ahead * (slip == "no mask" or ~batch.terminated)
 
 
@@ -80,7 +82,7 @@ def _of_update(metrics: Any, agent: Any, *_: Any) -> Effects:
         "the actor's gradient": agent.optimizer.gradient(agent.actor),
         "the critics after the step": flat(agent.critics),
         "the slow copy of the critics": flat(agent.target_critics),
-        **reported(metrics, "critic_loss", "share_above_value", "effective_share"),
+        **reported(metrics, "critic_loss", "mean_advantage", "effective_share"),
     }
 
 
@@ -95,6 +97,7 @@ EXERCISES = {
                 "raw": RAW,
                 "units": "V is in the task's units here. Use agent.value, in the critics' units.",
                 "unscaled": "The rewards are not scaled. Multiply them by agent.reward_factor.",
+                "all scaled": "V is scaled too. The factor belongs to the reward alone.",
                 "no mask": "The next value counts after a termination. Use ~batch.terminated.",
             },
         ),
@@ -124,6 +127,7 @@ EXERCISES = {
             },
         ),
         observe=_of_update,
+        shape_hint="The critics take `actions`, which may be one-hot. log_prob takes the batch's.",
         edition=1,
     ),
 }

@@ -11,7 +11,7 @@ from rlcourse.course.pets import plain
 from rlcourse.figures import style
 from rlcourse.figures.flow import flow
 
-_WORKED = torch.tensor([-1, 0, 0.5, 1]).view(1, 4, 1, 1), torch.tensor([[0.0, 1, 3, 2]])
+_RETURNS = torch.tensor([[0.0, 1, 3, 2], [5, 2, 1, 4]])
 
 EXERCISES = {
     "dynamics_loss": Exercise(
@@ -43,7 +43,7 @@ EXERCISES = {
     "best_plans": Exercise(
         plain.best,
         [
-            {"candidates": _WORKED[0], "returns": _WORKED[1], "count": 2},
+            {"candidates": numbers(2, 4, 1, 1, seed=0), "returns": _RETURNS, "count": 2},
             {
                 "candidates": numbers(3, 6, 2, 2, seed=0),
                 "returns": numbers(3, 6, seed=1),

@@ -28,7 +28,14 @@ def best(candidates: Tensor, returns: Tensor, count: int, slip: str = "") -> Ten
 
 
 def _update_case(number: int) -> dict[str, Any]:
-    agent, config = agent_of("pets", RANGES, members=2 + number, learning_rate=0.05, buffer_size=99)
+    agent, config = agent_of(
+        "pets",
+        RANGES,
+        members=2 + number % 2,
+        learning_rate=0.07,
+        batch_size=6 - 2 * (number % 2),
+        buffer_size=99,
+    )
     agent.outcomes.update(1 + 4 * torch.randn(20, 4))
     return {"agent": agent, "batch": batch_of(RANGES), "config": config}
 
@@ -59,7 +66,7 @@ def _of_update(metrics: Any, agent: Any, *_: Any) -> Effects:
 def _toy_model(states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     require(actions.shape == (states.shape[1], 2), "The model takes one step's actions, [B, A].")
     push = actions.sum(-1)
-    return states.flip(-1) + push[:, None], states[..., 0] - push**2, states.sum(-1).sigmoid() / 2
+    return states.flip(-1) + push[:, None], states[..., 0] - push**2, states.sum(-1).sigmoid()
 
 
 def _imagined(model: Any, states: Tensor, plans: Tensor, gamma: float, slip: str = "") -> Tensor:
@@ -85,7 +92,7 @@ def _toy_score(candidates: Tensor) -> Tensor:
 
 def _cem(score: Any, mean: Tensor, noise: Tensor, elites: int, slip: str = "") -> Tensor:
     centre, spread, first = mean[:, None], torch.ones(()), mean[:, None]
-    for draws in noise[:1] if slip == "one round" else noise:
+    for draws in {"one round": noise[:1], "same": noise[:1].expand_as(noise)}.get(slip, noise):
         free = (first if slip == "stuck" else centre) + spread * draws
         cut = free if slip == "no clamp" else free.clip(-1, 1)
         kept = best(cut, score(cut), elites)
@@ -98,7 +105,11 @@ def _cem(score: Any, mean: Tensor, noise: Tensor, elites: int, slip: str = "") -
 def _first_and_rest(plans: Tensor, slip: str = "") -> tuple[Tensor, Tensor]:
     rest = plans.roll(1 if slip == "backwards" else -1, 1)
     rest[:, -1] = {"wrapped": rest[:, -1], "backwards": rest[:, -1]}.get(slip, 0)
-    wrong = {"short": rest[:, :-1], "unmoved": plans}
+    wrong = {
+        "short": rest[:, :-1],
+        "unmoved": plans,
+        "repeated": torch.cat([plans, plans[:, -1:]], 1)[:, 1:],
+    }
     return plans[:, 0], wrong.get(slip, rest)
 
 
@@ -164,6 +175,7 @@ PLANNING = {
             {
                 "one round": "This makes one round. Make one for each entry of noise.",
                 "stuck": "Every round draws around the first mean. Use the elites' mean.",
+                "same": "Every round uses the first round's noise. Each has its own.",
                 "no clamp": "The candidates are not cut to -1 to 1, as real actions would be.",
                 "fixed": "The spread never changes. Set it to the elites' standard deviation.",
                 "variance": "The spread is the elites' variance. Take their standard deviation.",
@@ -177,12 +189,13 @@ PLANNING = {
     ),
     "first_and_rest": Procedure(
         _first_and_rest,
-        Cases(lambda number: {"plans": torch.randn(2 + number, 4, 1 + number)}, 2),
+        Cases(lambda number: {"plans": torch.randn(2 + number, (4, 3, 1)[number], 2)}, 3),
         slips(
             _first_and_rest,
             {
                 "unmoved": "The plans have not moved on. Their first step is being taken now.",
                 "short": "The plans have lost a step. Put a step of zeros at their end.",
+                "repeated": "The last step is repeated. Put zeros there.",
                 "wrapped": "The first step has come round to the end. Put zeros there.",
                 "backwards": "The plans have moved the wrong way. Step 1 becomes step 0.",
             },

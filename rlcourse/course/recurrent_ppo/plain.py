@@ -176,6 +176,7 @@ def _of_update(metrics: Any, agent: Any, *_: Any) -> Effects:
         "the critic's gradient": agent.optimizer.gradient(agent.critic),
         "the gradient of the policy's head": agent.optimizer.gradient(agent.actor.head),
         "the GRU's gradient": agent.optimizer.gradient(agent.recurrent, agent.input_layer),
+        **agent.optimizer.repeats(actor=agent.actor.head, critic=agent.critic),
         **reported(metrics, "approximate_kl", "clip_fraction", "entropy"),
     }
 

@@ -83,7 +83,7 @@ EXERCISES = {
             },
         ),
         keywords=("gamma", "lam"),
-        shape_hint="values has a row more than bonuses. Cut off its last row, or its first.",
+        shape_hint="values has a row more than bonuses. The flags are tensors [T, N].",
     ),
     **plain.EXERCISES,
 }

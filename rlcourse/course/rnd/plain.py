@@ -65,7 +65,8 @@ def _update_case(number: int) -> dict[str, Any]:
 
 def _update(agent: Any, samples: Any, config: Any, slip: str = "") -> Any:
     rate = decayed(config.learning_rate, config.learning_rate_floor, 0.4)
-    undecided, reports = decayed(config.entropy_weight, config.entropy_floor, 0.4), []
+    progress = 0 if slip == "undecayed" else 0.4
+    undecided, reports = decayed(config.entropy_weight, config.entropy_floor, progress), []
     for _ in range(1 if slip == "one epoch" else config.epochs):
         for rows in torch.randperm(12).split(12 if slip == "whole" else config.minibatch_size):
             seen, later, actions, old, advantages, targets = (part[rows] for part in samples)
@@ -89,6 +90,9 @@ def _of_update(metrics: Any, agent: Any, *_: Any) -> Effects:
         "the predictor's gradient": agent.optimizer.gradient(agent.predictor),
         "the critic's gradient": agent.optimizer.gradient(agent.critic),
         "the actor's gradient": agent.optimizer.gradient(agent.actor),
+        **agent.optimizer.repeats(
+            actor=agent.actor, critic=agent.critic, predictor=agent.predictor
+        ),
         **reported(metrics, "approximate_kl", "clip_fraction", "entropy"),
     }
 
@@ -127,6 +131,7 @@ EXERCISES = {
                 "one head": "Only the reward's head learns. Give value_loss both columns.",
                 "added": "The two heads' losses are added. Call value_loss once, on both columns.",
                 "entropy": "The entropy is added to the loss. Subtract it.",
+                "undecayed": "The entropy has its first weight. Use entropy_weight, which decays.",
                 "before": "The predictor learns the states that were left. The bonus was paid for "
                 "next_observations, so those are what it must learn.",
                 "no predictor": "The predictor does not learn, so nothing ever stops being new.",

@@ -38,8 +38,8 @@ class OpenGame(OpenTask):
             found = found()
         if not isinstance(found, Game):
             raise UsageError(
-                f"{config.lesson} plays a board game: {' or '.join(BUILT_IN)}, a "
-                f"rlcourse.games.Game of your own, or module:name of one. It cannot learn {env!r}."
+                f"{config.lesson} plays a board game: {' or '.join(BUILT_IN)}, your own "
+                f"subclass of rlcourse.games.Game, or module:name of one. It cannot learn {env!r}."
             )
         return found.named(env) if isinstance(env, str) else found
 
