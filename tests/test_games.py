@@ -207,7 +207,7 @@ def test_ones_own_game_is_saved_swept_and_taken_from_the_command_line(tmp_path, 
         rlcourse.load(tmp_path / "a", env=TicTacToe())
     found = rlcourse.sweep("alphazero", Pile(), seeds=2, out=tmp_path / "b", **QUICK)
     assert not found.failures
-    flags = ["--env", f"{__name__}:Pile", "--total-steps", "64", "--out", str(tmp_path / "c")]
+    flags = ["--env", f"{__name__}:Pile", "--set", "total_steps=64", "--out", str(tmp_path / "c")]
     assert not main(["train", "alphazero", *flags])
     assert "against search with random playouts" in capsys.readouterr().out
 

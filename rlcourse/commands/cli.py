@@ -73,7 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     settings = command("settings", "List a lesson's settings and their values.")
     for each in (train, settings):
         each.add_argument("lesson", metavar="LESSON", help=_ANY_LESSON)
-        each.add_argument("--env", metavar="ID", help="a Gymnasium id (default: the lesson's task)")
+        each.add_argument("--env", metavar="ID", help="the task's id (default: the lesson's own)")
     train.add_argument("--seed", default=0, metavar="N")
     train.add_argument("--out", metavar="DIR", help="save the run in this folder")
     train.add_argument("--resume", action="store_true", help="go on if --out holds this very run")

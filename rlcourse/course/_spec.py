@@ -27,7 +27,7 @@ class LessonSpec:
     project: str = ""  # for a blank page, which has no exercises: its name for `check_project`
 
     # The rest is for a lesson that exports an algorithm.
-    actions: tuple[type[Space[Any]], ...] = ()  # the kinds of action space. None: text
+    actions: tuple[type[Space[Any]], ...] = ()  # the kinds of action space. None: text or a game
     observations: type[Space[Any]] = Space  # and the kind of observation space
     targets: Mapping[str, float] = field(default_factory=dict)  # by task: its preset's score
     # For tests, beside a small budget and network: settings for a run that takes a moment and fills
