@@ -15,6 +15,7 @@ from rlcourse.commands.cli import main
 from rlcourse.course import LESSONS, NOTEBOOKS, SPECS
 from tests.tasks import UNFINISHED, small
 from tools.browser import jupyterlab
+from tools.editions import SET_UP
 from tools.sync import ROOT
 
 TRAIN_ALL = """
@@ -59,12 +60,13 @@ def test_a_learners_work_is_never_overwritten(tmp_path, capsys):
     assert f"Left {len(NOTEBOOKS) - 1} as they were" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("lesson", NOTEBOOKS)
-def test_a_plain_lesson_without_the_package_says_what_to_do(lesson):
-    path = ROOT / "notebooks" / SPECS[lesson].notebook
-    first = next(cell.source for cell in cells(path) if cell.cell_type == "code")
-    done = subprocess.run([sys.executable, "-I", "-S", "-c", first], capture_output=True, text=True)
-    assert "rlcourse init DIR --colab" in done.stderr
+def test_a_plain_lesson_without_the_package_says_what_to_do():
+    for path in (ROOT / "notebooks" / spec.notebook for spec in SPECS.values()):
+        assert next(cell.source for cell in cells(path) if cell.cell_type == "code") == SET_UP
+    done = subprocess.run(
+        [sys.executable, "-I", "-S", "-c", SET_UP], capture_output=True, text=True
+    )
+    assert "fill in course_place" in done.stderr
 
 
 def run_after_set_up(notebook, code, folder):
@@ -82,8 +84,20 @@ rlcourse.train("bc", total_steps=25, out="run")
 """
 
 
-def test_the_folded_cell_carries_the_package_and_its_demonstrations(tmp_path):
-    run_after_set_up(init(tmp_path / "colab", "--colab")[0], USES_ITS_OWN_COPY, tmp_path)
+LACKS_THE_REST = """
+import pytest, rlcourse
+for lesson in ("bc", "grpo"):
+    with pytest.raises(rlcourse.UsageError, match="This copy of the course has no"):
+        rlcourse.start(lesson)
+"""
+
+
+def test_the_folded_cell_carries_the_package_and_what_its_lesson_needs(tmp_path):
+    for path in init(tmp_path, "--colab"):
+        assert max(map(len, cells(path)[0].source.splitlines())) < 100
+    run_after_set_up(tmp_path / "06_bc.ipynb", USES_ITS_OWN_COPY, tmp_path)
+    run_after_set_up(tmp_path / "02_ppo.ipynb", LACKS_THE_REST, tmp_path)
+    assert nbformat.read(tmp_path / "02_ppo.ipynb", 4).metadata["accelerator"] == "GPU"
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +121,23 @@ def test_a_light_notebook_installs_from_the_fork(fork, tmp_path):
     assert first.stat().st_size < 100_000
     assert "colab-badge" not in first.read_text(encoding="utf-8")
     run_after_set_up(first, USES_ITS_OWN_COPY, tmp_path)
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_a_committed_notebook_gets_going_from_an_address_or_a_zip(zipped, fork, tmp_path):
+    place = tmp_path / "course-main.zip" if zipped else fork.as_uri()
+    if zipped:  # as GitHub makes it
+        subprocess.run(
+            ["git", "archive", "--prefix=course-main/", "-o", place, "HEAD"], cwd=fork, check=True
+        )
+    missing = "import importlib.util as u; found, u.find_spec = u.find_spec, lambda name: None"
+    cell = SET_UP.replace('course_place = ""', f"course_place = {f' {place} '!r}")
+    variables = dict.fromkeys(("TMPDIR", "PIP_TARGET", "PYTHONPATH"), str(tmp_path))
+    code = "\n".join([missing, cell, "u.find_spec = found", USES_ITS_OWN_COPY])
+    variables |= {"PIP_NO_BUILD_ISOLATION": "0"}
+    subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | variables, check=True
+    )
 
 
 @pytest.mark.parametrize(("ending", "branch"), [(".git", "autumn"), ("@v2", "v2")])

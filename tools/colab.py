@@ -10,9 +10,9 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import version
@@ -84,7 +84,8 @@ def _run(python: Path, path: Path) -> bool:
 
 
 def _test_the_widgets(python: Path, folder: Path) -> bool:
-    zipfile.ZipFile(BytesIO(archive())).extractall(folder)
+    with tarfile.open(fileobj=BytesIO(archive())) as package:
+        package.extractall(folder, filter="data")
     (folder / "tests").mkdir()
     for name in ("__init__", "tasks", "test_dashboard", "test_display"):
         shutil.copy(ROOT / "tests" / f"{name}.py", folder / "tests")

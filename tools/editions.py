@@ -12,7 +12,32 @@ from rlcourse.lessons import _released
 
 _SOLUTION = re.compile(r"^( *)# solution\n(.*?)^ *# end solution$\n?", re.MULTILINE | re.DOTALL)
 _CHECK = re.compile(r"^check\((\w+)\)$", re.MULTILINE)
-_FOR_ONE_EDITION = re.compile(r"<!-- solved -->.*?<!-- end solved -->", re.DOTALL)
+FOR_ONE_EDITION = re.compile(r"<!-- solved -->.*?<!-- end solved -->", re.DOTALL)
+SET_UP = """\
+# @title On Colab: the address of the course's repository, or the path of its uploaded ZIP file
+course_place = ""  # @param {type:"string"}
+
+
+def find_course(place):
+    import subprocess
+    import sys
+    from importlib import invalidate_caches, util
+
+    if util.find_spec("rlcourse"):
+        return
+    if not place:
+        raise RuntimeError(
+            "This lesson needs the course's package, which is not on PyPI. On Colab, fill in "
+            "course_place above. Elsewhere, start from the course's folder: python run.py lab."
+        )
+    source = place if place.lower().endswith(".zip") else "git+" + place.removeprefix("git+")
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", source]
+    if (done := subprocess.run(pip, capture_output=True, text=True)).returncode:
+        raise RuntimeError(f"Cannot install the course from {place}.\\n{done.stderr}")
+    invalidate_caches()
+
+
+find_course(course_place.strip())"""
 _FOOTER = """\
 from rlcourse.lessons import _released  # noqa: E402 - not from the notebook
 
@@ -26,10 +51,25 @@ def _replace_solutions(source: str, replacement: str) -> str:
     return replaced
 
 
+def solved(source: str) -> str:
+    return _replace_solutions(source, r"\2")
+
+
+def blanked(source: str) -> str:
+    return _replace_solutions(source, r"\1raise NotImplementedError  # your code here\n")
+
+
+def begin(notebook: NotebookNode) -> None:
+    """Make the first code cell the one that finds the package."""
+    first = next(cell for cell in notebook.cells if cell.cell_type == "code")
+    if 'find_spec("rlcourse")' in first.source:
+        first.source = SET_UP
+
+
 def module(notebook: NotebookNode, lesson: str, file_name: str) -> str:
     """The cells that start with `# export`, as one Python file."""
     cells = [
-        _replace_solutions(cell.source.removeprefix("# export\n"), r"\2").strip("\n")
+        solved(cell.source.removeprefix("# export\n")).strip("\n")
         for cell in notebook.cells
         if cell.cell_type == "code" and cell.source.startswith("# export\n")
     ]
@@ -71,10 +111,9 @@ def exercises(notebook: NotebookNode, file_name: str) -> NotebookNode:
         )
     for cell in edition.cells:
         if cell.cell_type == "markdown":
-            cell.source = _FOR_ONE_EDITION.sub(note, cell.source.replace(f"]({out}", f"](../{out}"))
+            cell.source = FOR_ONE_EDITION.sub(note, cell.source.replace(f"]({out}", f"](../{out}"))
         elif cell.cell_type == "code":
-            source = cell.source.removeprefix("# export\n")
-            source = _replace_solutions(source, r"\1raise NotImplementedError  # your code here\n")
+            source = blanked(cell.source.removeprefix("# export\n"))
             way_on = r'# \1 = check.reference("\1")  # uncomment to skip\ncheck(\1)'
             cell.update(source=_CHECK.sub(way_on, source), outputs=[], execution_count=None)
     first = edition.cells[0]

@@ -9,6 +9,9 @@ from pathlib import Path
 from nbclient import NotebookClient
 from nbformat import NotebookNode, from_dict
 
+from tools.editions import SET_UP
+
+LARGER_RUN = "wanted = False"  # begins a cell that is meant for a GPU
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _METADATA = {
     "kernelspec": {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"},
@@ -17,7 +20,8 @@ _METADATA = {
 
 
 def fingerprint(notebook: NotebookNode, kinds: tuple[str, ...] = ("code",)) -> str:
-    sources = [cell.source for cell in notebook.cells if cell.cell_type in kinds]
+    """It leaves out the cell that finds the package, which is generated and has no output."""
+    sources = [c.source for c in notebook.cells if c.cell_type in kinds and c.source != SET_UP]
     return hashlib.sha256("\0".join(sources).encode()).hexdigest()[:16]
 
 
@@ -39,12 +43,16 @@ def refresh(notebook: NotebookNode) -> None:
 def tidy(notebook: NotebookNode) -> None:
     """Drop what varies by machine, and widget views, which say "model not found" when reopened."""
     own = {key: value for key, value in notebook.metadata.items() if key == "rlcourse"}
+    if any(cell.source.startswith(LARGER_RUN) for cell in notebook.cells):
+        own |= {"accelerator": "GPU", "colab": {"gpuType": "T4"}}
     notebook.metadata = from_dict(_METADATA | own)
     sections = [i for i, cell in enumerate(notebook.cells) if cell.source.startswith("## ")]
     for index, cell in enumerate(notebook.cells):
         cell.metadata = from_dict({key: v for key, v in cell.metadata.items() if key == "tags"})
         if cell.cell_type == "code" and index < min(sections, default=0):  # the imports
             cell.metadata["jupyter"] = {"source_hidden": True}
+        if cell.source == SET_UP:
+            cell.metadata["cellView"] = "form"
         for output in cell.get("outputs", []):
             output.get("data", {}).pop(_WIDGET, None)
         if "outputs" in cell:  # a finished bar leaves an empty one

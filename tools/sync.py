@@ -87,6 +87,7 @@ def sync(
     for name, spec in specs.items():  # in order, since a lesson imports earlier ones
         notebook = _read(path := root / "notebooks" / spec.notebook)
         at = spec.prerequisites[0] if spec.project else name  # a project is a step aside
+        editions.begin(notebook)
         editions.link_onward(notebook, spec, following.get(at))
         if name in refresh or "all" in refresh:
             _write(root, _wanted(root, name, spec.notebook, notebook), check)

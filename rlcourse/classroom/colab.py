@@ -9,7 +9,7 @@ import io
 import re
 import shutil
 import subprocess
-import zipfile
+import tarfile
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -19,7 +19,10 @@ from urllib.parse import quote, urlsplit
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell
 
+from rlcourse.course import LESSONS
+from rlcourse.demos import DemoConfig, LogConfig
 from rlcourse.errors import UsageError
+from rlcourse.runs.catalog import find_lesson
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _GITHUB = re.compile(r"https://(?:www\.)?github\.com/([\w.-]+/[\w.-]+?)(?:\.git)?/?")
@@ -44,11 +47,12 @@ def set_up(source):
     print("The course is ready.")
 
 
-set_up({source!r})"""
+set_up({source})"""
 _UNPACK = """\
-        import base64, io, zipfile
+        import base64, io, tarfile
 
-        zipfile.ZipFile(io.BytesIO(base64.b64decode(source))).extractall(fresh)"""
+        with tarfile.open(fileobj=io.BytesIO(base64.b64decode(source))) as package:
+            package.extractall(fresh, filter="data")"""
 _INSTALL = """\
         import subprocess
 
@@ -58,30 +62,43 @@ _INSTALL = """\
             raise RuntimeError(f"Cannot install the course from {source}.\\n{done.stderr}")"""
 
 
+def _needs(code: str) -> tuple[str, ...]:
+    """The large files of the lessons that a notebook's code names."""
+    named = [name for name in LESSONS if re.search(rf"\b{name}\b", code)]
+    needs = [f"reference/{name}.*.gif" for name in named if "stored_replay" in code]
+    for config in (find_lesson(name).Config for name in named):
+        imitates = issubclass(config, DemoConfig) and not issubclass(config, LogConfig)
+        needs += ["demos/recorded/*"] * imitates + ["text/*.npz"] * (config.task_kind == "text")
+    return tuple(sorted(set(needs)))
+
+
 @cache
-def archive() -> bytes:
-    """The package with its demonstrations and stored results, as a zip file."""
+def archive(needs: tuple[str, ...] = ("*.npz", "*.gif")) -> bytes:
+    """The package as a .tar.xz file: its code, its bands, and the files that match `needs`."""
     files = {
         f"rlcourse/{path.relative_to(_PACKAGE).as_posix()}": path.read_bytes()
         for path in sorted(_PACKAGE.rglob("*"))
-        if path.suffix in (".py", ".json", ".npz", ".gif")
+        if any(map(path.match, ("*.py", "*.json", *needs)))
         and not path.is_relative_to(_PACKAGE / "notebooks")
     }
     number = version("rlcourse")
     about = f"Metadata-Version: 2.1\nName: rlcourse\nVersion: {number}\n"
     files[f"rlcourse-{number}.dist-info/METADATA"] = about.encode()
-    with zipfile.ZipFile(packed := io.BytesIO(), "w") as zipped:
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:xz") as tar:
         for name, content in files.items():
-            zipped.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
     return packed.getvalue()
 
 
 def self_contained(notebook: NotebookNode, _name: str) -> None:
-    _set_up_with(notebook, _UNPACK, base64.b64encode(archive()).decode())
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    _set_up_with(notebook, _UNPACK, f'"""\n{base64.encodebytes(archive(_needs(code))).decode()}"""')
 
 
 def _set_up_with(notebook: NotebookNode, fetch: str, source: str) -> None:
-    """The new cell goes on top, and replaces the one that looks for the package."""
+    """The new cell goes on top, and replaces the one that finds the package. `source` is code."""
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     for cell in code:
         cell.update(outputs=[], execution_count=None)
@@ -135,7 +152,7 @@ class Fork:
             picture = f"![Open in Colab]({site}/assets/colab-badge.svg)"
             badge = f"[{picture}]({site}/github/{quote(self.place)}/{name})"
             notebook.cells[0].source = f"{badge}\n\n{notebook.cells[0].source}"
-        _set_up_with(notebook, _INSTALL, self.requirement)
+        _set_up_with(notebook, _INSTALL, repr(self.requirement))
 
 
 def _current_branch(root: Path | None) -> str:

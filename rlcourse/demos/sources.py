@@ -26,6 +26,10 @@ _MINARI_ID = re.compile(r"\w[\w/-]*-v\d+")
 def shipped(env: EnvSource) -> Path:
     """The file of the course's own demonstrations for a task."""
     files = {path.stem: path for path in sorted(SHIPPED.glob("*.npz"))}
+    if not files:
+        raise UsageError(
+            "This copy of the course has no demonstrations. Lesson 06's copy has them."
+        )
     if keywords_of(env):
         raise UsageError("The course's demonstrations were made without env_kwargs. Pass demos.")
     if isinstance(env, str) and bare_id(env) in files:

@@ -62,6 +62,8 @@ class Transformer(LanguageModel):
 
     @classmethod
     def pretrained(cls) -> Self:
+        if not WEIGHTS.is_file():
+            raise UsageError("This copy of the course has no language model. GRPO's copy has it.")
         model = cls()
         with np.load(WEIGHTS, allow_pickle=False) as arrays:
             model.load_state_dict({name: torch.from_numpy(arrays[name]) for name in arrays})

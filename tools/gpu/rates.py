@@ -10,6 +10,7 @@ from unittest import mock
 import rlcourse
 from rlcourse.classroom.grading import code_cells
 from rlcourse.course import SPECS
+from tools.outputs import LARGER_RUN
 from tools.pages import ROOT
 
 
@@ -23,7 +24,7 @@ def larger_runs() -> Iterator[Row]:
     """What the cells train that Run All passes over."""
     for lesson, spec in SPECS.items():
         for cell in code_cells(ROOT / "notebooks" / spec.notebook):
-            if cell.startswith("wanted = False"):
+            if cell.startswith(LARGER_RUN):
                 names = {x: mock.Mock() for x in ("rlcourse", "print", "Config", "Agent", "train")}
                 exec(cell.replace("False", "True", 1), names)
                 (_, task), given = names["rlcourse"].train.call_args

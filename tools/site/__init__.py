@@ -1,0 +1,1 @@
+"""The web edition, built from the committed notebooks and docs."""
