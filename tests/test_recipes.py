@@ -12,7 +12,10 @@ def examples(page):
     return re.findall(r"^## ([^\n]*)\n(?:(?!^## ).)*?^```python\n(.*?)^```", text, re.M | re.S)
 
 
-@pytest.mark.parametrize("code", [pytest.param(c, id=title) for title, c in examples("recipes.md")])
+EXAMPLES = examples("recipes.md") + examples("your-own-algorithm.md")
+
+
+@pytest.mark.parametrize("code", [pytest.param(code, id=title) for title, code in EXAMPLES])
 def test_a_recipe_runs_and_writes_the_files_that_it_names(code, tmp_path, monkeypatch):
     if "onnxruntime" in code:
         pytest.importorskip("onnxruntime")

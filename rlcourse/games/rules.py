@@ -51,9 +51,8 @@ class Game(ABC):
 
     def __eq__(self, other: object) -> bool:
         """Games that were found under one name are the same."""
-        return self is other or (
-            isinstance(other, Game) and self.task_id == other.task_id is not None
-        )
+        name = other.task_id if isinstance(other, Game) else None
+        return self is other or (name is not None and name == self.task_id)
 
     def __hash__(self) -> int:
         return hash(self.task_id)

@@ -36,7 +36,7 @@ class Config(LogConfig):
     counts: ClassVar = "gradient steps"
     plotted: ClassVar = ("promised_return", "critic_loss", "effective_share", "entropy")
     presets: ClassVar = {
-        "Pendulum-v1": {"gamma": 0.97, "weight_cap": 50.0},
+        "Pendulum-v1": {"weight_cap": 100.0},
         "CartPole-v1": {"total_steps": 2000, "beta": 1.0, "expectile": 0.7, "weight_cap": 50.0},
     }
 
