@@ -30,7 +30,7 @@ def search_picture(root: Any, names: Sequence[str]) -> style.Picture:
     figure, (axes,) = style.panels(height=2.9)
     places, simulations = np.arange(len(root.moves)), sum(root.visits)
     bars = axes.bar(places, root.visits, label="visits")
-    axes.bar_label(bars, fontsize=style.FONT_SIZE - 1, padding=5)
+    axes.bar_label(bars, fontsize=style.FONT_SIZE, label_type="center", color="white")
     guess = simulations * np.array(root.priors)
     axes.plot(places, guess, "D", ms=4, color=style.ORANGE, label="if it followed its prior")
     pairs = zip(names, root.totals, root.visits, strict=True)

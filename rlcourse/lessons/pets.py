@@ -43,18 +43,18 @@ class Config(BaseConfig):
     hidden_size: int = 48
     activation: str = "relu"
     members: int = setting(3, "Models in the ensemble, M", 1, 100, slider=(1, 8), fixed=True)
-    horizon: int = setting(30, "Steps in a plan, H", 1, 1000, slider=(1, 60), fixed=True)
+    horizon: int = setting(32, "Steps in a plan, H", 1, 1000, slider=(1, 60), fixed=True)
     hold: int = setting(
-        5, "Steps for which a plan's noise stays the same", 1, 1000, slider=(1, 10), fixed=True
+        4, "Steps for which a plan's noise stays the same", 1, 1000, slider=(1, 10), fixed=True
     )
     candidates: int = setting(
-        48, "Plans tried per round, C", 2, 10**5, slider=(4, 512), log=True, fixed=True
+        32, "Plans tried per round, C", 2, 10**5, slider=(4, 512), log=True, fixed=True
     )
     elites: int = setting(
-        5, "Of those, the best that are kept", 1, 10**5, slider=(1, 32), fixed=True
+        3, "Of those, the best that are kept", 1, 10**5, slider=(1, 32), fixed=True
     )
     rounds: int = setting(
-        2, "Rounds of the cross-entropy method", 1, 100, slider=(1, 6), fixed=True
+        3, "Rounds of the cross-entropy method", 1, 100, slider=(1, 6), fixed=True
     )
     gamma: float = setting(0.99, "Discount per imagined step", 0, 1, slider=(0.8, 1), fixed=True)
     exploration_noise: float = setting(0.1, "Spread of the noise in playing", 0, 10, slider=(0, 1))

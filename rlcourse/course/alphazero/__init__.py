@@ -148,6 +148,6 @@ SPEC = LessonSpec(
     writes="UCB, tree search, self-play's targets, the loss",
     learns="Tic-tac-toe, until nobody can beat it",
     exercises=EXERCISES,
-    targets={"TicTacToe-v0": 0, "ConnectFour-v0": 0.9},
+    targets={"TicTacToe-v0": 0.15, "ConnectFour-v0": 0.9},
     quick={"total_steps": 96, "simulations": 6, "filters": 4, "fit_steps": 2, "batch_size": 16},
 )
