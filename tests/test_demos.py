@@ -293,7 +293,7 @@ def test_an_array_is_judged_by_its_header_before_it_is_unpacked(rows, cause, tmp
     [
         (lambda: rlcourse.start("sqil", "CartPole-v1"), "rlcourse record runs/teacher"),
         (lambda: rlcourse.start("bc", Counter), r"rlcourse.record\("),
-        (lambda: rlcourse.start("ppo", demos=arrays()), "Use bc, sqil or dsac"),
+        (lambda: rlcourse.start("ppo", demos=arrays()), "Use bc, sqil, dsac or iql"),
         (lambda: held("absent.npz"), "absent.npz. There is no such file"),
         (lambda: held(4), "set demo_episodes"),
         (lambda: held(arrays(), demo_episodes=3), "hold only 2"),

@@ -23,7 +23,7 @@ class LessonSpec:
     writes: str  # what the learner writes, and
     learns: str  # what their agent learns, for the table of lessons
     exercises: Mapping[str, Exercise]  # by the function's name
-    place: int = 0  # in its folder's order, where the files' names do not give that
+    place: int = 100  # in its folder's order. Equal ones go by their files' names
     project: str = ""  # for a blank page, which has no exercises: its name for `check_project`
 
     # The rest is for a lesson that exports an algorithm.

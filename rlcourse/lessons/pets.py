@@ -34,7 +34,7 @@ class Config(BaseConfig):
     lesson: ClassVar = "pets"
     no_encoder: ClassVar = "in a model that predicts the observations themselves"
     plotted: ClassVar = ("model_loss", "state_error", "reward_error", "disagreement")
-    presets: ClassVar = {"Pendulum-v1": {}}  # the defaults were tuned on it
+    presets: ClassVar = {"Pendulum-v1": {"horizon": 24}}  # slower pendulums need the default
 
     total_steps: int = setting(
         2000, "Environment steps to train for", 1, 10**10 - 1, slider=(200, 1e5), log=True
