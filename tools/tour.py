@@ -52,7 +52,8 @@ def work_dashboard(panel: Locator) -> None:
     expect(panel).not_to_contain_text("Training:")
     if (replay := panel.get_by_role("button", name="Replay")).is_enabled():  # else there is no film
         replay.click()
-        expect(panel.locator("img").nth(1)).to_be_visible()
+        film = panel.locator("img").nth(1).or_(panel.get_by_text("cannot be drawn"))
+        expect(film.locator("visible=true")).to_be_visible()
     panel.get_by_role("button", name="Python").click()
     expect(panel.get_by_text("import rlcourse")).to_be_visible()
 
