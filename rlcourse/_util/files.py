@@ -32,7 +32,7 @@ def replacing_for_user(path: Path) -> Iterator[IO[bytes]]:
         with replacing(path) as file:
             yield file
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
 def as_csv(rows: Iterable[Iterable[Any]]) -> str:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from rlcourse._util.files import replacing
+from rlcourse._util.files import replacing_for_user
 from rlcourse._util.memory import total_memory
 from rlcourse.errors import UsageError
 
@@ -95,8 +95,5 @@ def check_destination(path: Path) -> None:
 
 def write(path: Path, arrays: Mapping[str, Any]) -> None:
     check_destination(path)
-    try:
-        with replacing(path) as file:
-            np.savez_compressed(file, **{**arrays, _FORMAT_KEY: FORMAT})
-    except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror or error}.") from None
+    with replacing_for_user(path) as file:
+        np.savez_compressed(file, **{**arrays, _FORMAT_KEY: FORMAT})
