@@ -1,10 +1,11 @@
 """Set up the course's own environment in .venv, then open the lessons or run the tests.
 
     python run.py lab [options for JupyterLab]
-    python run.py test [--all] [files, and options for pytest]
+    python run.py test [--all | --recent] [files, and options for pytest]
     python run.py setup
 
 `test` runs the package's tests and three lessons. --all adds the other lessons and the slow tests.
+--recent does too, but leaves out the electives that have not changed lately.
 Needs only Python 3.11 or later. The first run downloads the versions in constraints.txt.
 """
 

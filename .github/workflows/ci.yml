@@ -12,7 +12,7 @@ permissions:
 jobs:
   checks:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 120
     env:
       # PyTorch without CUDA. The checks make two environments, and with it they may fill the disk.
       PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
@@ -29,4 +29,4 @@ jobs:
           cache-dependency-path: constraints.txt
       - name: Allow the network namespace that the Ray test runs in
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
-      - run: bash .ci/run
+      - run: bash .ci/run --all

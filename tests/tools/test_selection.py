@@ -1,6 +1,7 @@
-"""What pytest runs by default, with --all, and when a file is named."""
+"""What pytest runs by default, with --all or --recent, and when a file is named."""
 
 import shutil
+import subprocess
 
 import nbformat
 import pytest
@@ -12,6 +13,7 @@ pytest_plugins = ["pytester"]
 QUICK = "def test_{}(): pass\n"
 SLOW = "import pytest\n@pytest.mark.slow\ndef test_slow(): pass\n"
 LESSON_FILES = sorted(spec.notebook for spec in SPECS.values())
+ALWAYS = [name for name in LESSON_FILES if "electives/" not in name or "grpo" in name]
 
 
 @pytest.fixture
@@ -64,3 +66,68 @@ def test_all_is_everything_once_with_the_slow_files_first(collected):
 )
 def test_what_is_named_is_run(arguments, lessons, tests, collected):
     assert collected(*arguments.split()) == (lessons, tests)
+
+
+@pytest.fixture
+def commit(collected, pytester, monkeypatch):
+    """Changes some files, and commits everything at an hour of the project's life."""
+    if not shutil.which("git"):
+        pytest.skip("no git here")
+    git = ["git", "-c", "user.name=A", "-c", "user.email=a@example.org"]
+    subprocess.run([*git, "init", "--quiet"], check=True)
+
+    def commit(hour, *names, times=1):
+        for name in names:
+            (path := pytester.path / name).parent.mkdir(exist_ok=True, parents=True)
+            with path.open("a") as file:
+                file.write("\n")
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"{1_700_000_000 + 3600 * hour} +0000")
+        subprocess.run([*git, "add", "."], check=True)
+        for _ in range(times):
+            subprocess.run([*git, "commit", "--quiet", "--allow-empty", "-m", "Edit"], check=True)
+
+    return commit
+
+
+def electives(lessons):
+    assert set(ALWAYS) <= set(lessons)
+    return {
+        name.removeprefix("electives/").removesuffix(".ipynb") for name in {*lessons} - {*ALWAYS}
+    }
+
+
+def test_recent_has_the_electives_of_the_last_day_and_those_not_committed(
+    collected, commit, pytester
+):
+    commit(0)
+    commit(10, "notebooks/electives/dpo.ipynb")
+    commit(30, "notebooks/electives/td3.ipynb", "rlcourse/lessons/iql.py")
+    commit(31, "rlcourse/course/rnd/procedures.py", "rlcourse/course/dpo_other.py")
+    commit(40, times=20)
+    with (pytester.path / "notebooks/electives/pets.ipynb").open("a") as file:
+        file.write("\n")
+    lessons, tests = collected("--recent")
+    assert electives(lessons) == {"td3", "iql", "rnd", "pets"}
+    assert "mixed.slow" in tests
+    assert collected("--recent", "--all")[0] == LESSON_FILES
+    assert collected("--recent", "notebooks/electives/dpo.ipynb")[0] == ["electives/dpo.ipynb"]
+
+
+def test_recent_has_the_last_commits_however_old_and_all_after_new_versions(collected, commit):
+    commit(0)
+    commit(100, "rlcourse/course/td3.py")
+    commit(200, times=19)
+    assert electives(collected("--recent")[0]) == {"td3"}
+    commit(200, "constraints.txt")
+    assert collected("--recent")[0] == LESSON_FILES
+
+
+def test_recent_is_everything_without_a_history(collected):
+    assert collected("--recent")[0] == LESSON_FILES
+
+
+@pytest.mark.parametrize(("hours", "commits"), [(100, 5), (5, 25)])
+def test_recent_is_everything_after_a_short_history(hours, commits, collected, commit):
+    commit(0)
+    commit(hours, times=commits)
+    assert collected("--recent")[0] == LESSON_FILES
