@@ -139,6 +139,9 @@ EXERCISES = {
             "The factor 2 multiplies only log 2. It belongs on all three terms, so add brackets.": (
                 lambda u, p: p - (log_tanh_slope(u) / 2 + 0.6931472).sum(-1)
             ),
+            "softplus is given 2u. In the boxed formula it takes -2u.": (
+                lambda u, p: p - (log_tanh_slope(u) - 4 * u).sum(-1)
+            ),
             "The factor 2 is missing: the derivative of tanh is a square.": (
                 lambda u, p: p - log_tanh_slope(u).sum(-1) / 2
             ),
