@@ -83,6 +83,11 @@ def dqn_loss(agent, batch, config):
         losses = nn.functional.smooth_l1_loss(errors, 0 * errors, reduction="none")
     return (batch.weights * losses).mean(), taken_q, errors
 """
+MIXED = """
+def polyak_step(target, network, tau):
+    for old, new in zip(target.parameters(), network.parameters()):
+        old.data.copy_((1 - tau) * old.data + tau * new.data)
+"""
 DQN_UPDATE = inspect.getsource(dqn.update)
 DUE = "agent.updates % config.target_every == 0"
 
@@ -112,7 +117,7 @@ def changed(source, old, new):
     ("module", "source"),
     [
         *((sac, one) for one in (DRAW, SOFT_TARGETS, Q_LOSS, ACTOR_STEP, IN_ONE_PIECE)),
-        *((dqn, one) for one in (TD_TARGETS, DQN_LOSS)),
+        *((dqn, one) for one in (MIXED, TD_TARGETS, DQN_LOSS)),
         (dqn, DQN_UPDATE.replace(DUE, "not agent.updates % config.target_every")),
     ],
     ids=named,
@@ -151,6 +156,8 @@ def test_an_ignored_option_is_named(module, source, old, new, words):
         (sac, IN_ONE_PIECE, "critic_optimizer", "actor_optimizer", "the right optimiser"),
         (sac, Q_LOSS, "agent.critics(", "agent.target(", "agent.target"),
         (dqn, TD_TARGETS, "@torch.no_grad()", "", "Keep @torch.no_grad"),
+        (dqn, TD_TARGETS, "agent.q_values(agent.target, ", "agent.target(", "call directly"),
+        (dqn, MIXED, "copy_", "add_", "should replace it"),
         (dqn, DQN_LOSS, ".sum(1)", ".sum(1, keepdim=True)", r"make \[B, B\]"),
         (dqn, DQN_UPDATE, "agent.target, agent.network", "agent.network, agent.target", "follow"),
     ],

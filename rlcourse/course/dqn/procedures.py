@@ -107,9 +107,9 @@ def _pair(number: int) -> dict[str, Any]:
 
 
 def _polyak(target: nn.Module, network: nn.Module, tau: float, slip: str = "") -> None:
-    if slip == "grows":
+    if slip in ("grows", "added"):
         for follower, leader in zip(target.parameters(), network.parameters(), strict=True):
-            follower.data += tau * leader.data
+            follower.data += tau * leader.data + (1 - tau) * follower.data * (slip == "added")
         return
     ends = (network, target) if slip == "backwards" else (target, network)
     polyak(*ends, {"1 - tau": 1 - tau, "copy": 1.0, "nothing": 0.0}.get(slip, tau))
@@ -279,6 +279,7 @@ EXERCISES = {
                 "nothing": "The target has not changed. `slow = ...` only renames: use +=.",
                 "grows": "This adds tau times the online weight, so the target keeps growing. Add "
                 "tau times the difference between the two weights.",
+                "added": "The new weight is added to the old one. It should replace it: use copy_.",
                 "backwards": _BACKWARDS,
                 "1 - tau": "The target moves by 1 - tau. It should move by tau.",
                 "copy": "The target becomes a copy. It should move only the fraction tau.",
@@ -304,6 +305,7 @@ EXERCISES = {
             },
         ),
         observe=of_targets,
+        shape_hint="agent.q_values gives [B, K], but a network that you call directly does not.",
         call=_with_second_sitting,
     ),
     "dqn_loss": Procedure(
@@ -334,7 +336,8 @@ EXERCISES = {
             _update,
             {
                 "first rate": "config.learning_rate is only where the rate starts. Use `rate`.",
-                "nothing": "The target network never moves. Call polyak_step.",
+                "nothing": "The target network never moves. Call polyak_step whenever "
+                "agent.updates is a multiple of config.target_every.",
                 "backwards": _BACKWARDS,
                 "early": "The target moves before the gradient step. Here it moves after it.",
                 "always": "The target moves at every update. It should wait: see target_every.",
