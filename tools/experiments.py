@@ -75,6 +75,13 @@ PLANS = {
         [0, 8, 32, 64, 128],
         imitation=False,
     ),
+    "lag_advantages": Plan(
+        "CartPole-v1",
+        {"V-trace's advantages only": ("impala", {"backend": "inline", "correction": "advantage"})},
+        "lag",
+        [128],
+        imitation=False,
+    ),
 }
 
 

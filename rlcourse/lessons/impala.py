@@ -61,7 +61,9 @@ class LearnerConfig(WorkerConfig):
 
     gamma: float = setting(0.99, "Discount per step", 0, 1, slider=(0.8, 1))
     correction: str = setting(
-        "vtrace", "Off-policy correction", choices=("vtrace", "critic", "one_step", "none")
+        "vtrace",
+        "Off-policy correction",
+        choices=("vtrace", "critic", "advantage", "one_step", "none"),
     )
     rho_bar: float = setting(
         1.0,
@@ -263,10 +265,12 @@ def estimates(
         return vtrace(agent, unroll, log_probs, values, config)
     unclipped = config.changed(rho_bar=1, c_bar=1, pg_rho_bar=1)
     targets, advantages = vtrace(agent, unroll, unroll.log_probs, values, unclipped)
-    if config.correction != "none":
+    if config.correction in ("critic", "one_step"):
         advantages = clipped_ratios(log_probs - unroll.log_probs, config.pg_rho_bar) * advantages
     if config.correction == "critic":
         targets, _ = vtrace(agent, unroll, log_probs, values, config)
+    if config.correction == "advantage":
+        _, advantages = vtrace(agent, unroll, log_probs, values, config)
     return targets, advantages
 
 

@@ -44,7 +44,7 @@ def test_unrolls_keep_every_true_successor_when_joined():
     assert unroll.versions.tolist() == [run.agent.updates] * 4
 
 
-@pytest.mark.parametrize("correction", ["vtrace", "critic", "one_step", "none"])
+@pytest.mark.parametrize("correction", ["vtrace", "critic", "advantage", "one_step", "none"])
 def test_the_lessons_corrections_agree_with_the_packages_vtrace(correction):
     run = trained(lambda: Counter(length=3))
     agent, unroll = (
@@ -66,6 +66,7 @@ def test_the_lessons_corrections_agree_with_the_packages_vtrace(correction):
     expected = {
         "vtrace": corrected,
         "critic": (corrected[0], weighted),
+        "advantage": (targets, corrected[1]),
         "one_step": (targets, weighted),
         "none": (targets, advantages),
     }

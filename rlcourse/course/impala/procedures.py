@@ -57,7 +57,8 @@ def _act(agent: Any, envs: Any, config: Any, newest: Any, slip: str = "") -> Unr
         log_probs, result = policy.log_prob(actions), envs.step(actions)
         seen = envs.observations if slip == "after" else seen
         rows.append((seen, actions, log_probs.exp() if slip == "chances" else log_probs, result))
-    return Unroll.of(rows, envs.observations, agent.updates if slip == "version" else newest[0])
+    last = rows[-1][0] if slip == "last" else envs.observations
+    return Unroll.of(rows, last, agent.updates if slip == "version" else newest[0])
 
 
 def _of_unroll(unroll: Any, agent: Any, envs: Any, *_: Any) -> Effects:
@@ -144,7 +145,8 @@ def _update(agent: Any, unroll: Unroll, config: Any, slip: str = "") -> Metrics:
     lesson = import_module("rlcourse.lessons.impala")
     if slip != "unbounded":
         sign = -1 if slip == "actor sign" else 1  # which `step` then takes back
-        actor = actor + sign * lesson.bound_penalty(policy, config)
+        weight = config.bound_weight if slip == "weighted twice" else 1
+        actor = actor + sign * weight * lesson.bound_penalty(policy, config)
     critic = value_loss(values, targets)
     norm = a2c.step(agent, config, (actor, critic, entropy), slip)
     agent.updates += slip != "uncounted"
@@ -171,6 +173,8 @@ EXERCISES = {
                 "twice": "The observations are normalised twice. agent.policy does it itself.",
                 "greedy": "It takes the likeliest action. Sample one.",
                 "after": "Each row holds the observation after its step. Read it before.",
+                "last": "Unroll.of gets the observations from before the last step. Give it "
+                "envs.observations, as they are after that step.",
                 "chances": "These are probabilities. Keep their logarithms.",
                 "version": "The version is the actor's own count. Use the one in `newest`.",
             },
@@ -215,6 +219,8 @@ EXERCISES = {
                 "constant": "The policy's loss gives no gradient. It needs the learner's own "
                 "log-probabilities, not detached: unroll.log_probs are constants.",
                 "unbounded": "The loss lacks bound_penalty(policy, config).",
+                "weighted twice": "bound_penalty already includes config.bound_weight. Add it as "
+                "it is.",
                 "uncounted": "The policy's version stays as it is. Add 1 to agent.updates.",
             }
             | {slip: text.replace("actor", "policy") for slip, text in a2c.LOSS_SLIPS.items()},
