@@ -21,6 +21,7 @@ from rlcourse.runs.recording import FIRST_START, record
 from rlcourse.runs.registry import default_task, find_lesson
 from rlcourse.runs.run import SEED, Run
 from rlcourse.sweeps.grid import SEEDS, sweep
+from rlcourse.sweeps.tasks import is_of_task
 
 _SEEDS_USAGE = "For seeds 5, 6 and 7, write --seeds 3 --first-seed 5."
 
@@ -41,7 +42,17 @@ def add_commands(command: AddCommand) -> None:
     many.add_argument("--out", required=True, metavar="DIR", help="gets the runs and the results")
     many.add_argument("--seeds", default=5, metavar="N", help="how many (default: 5)")
     many.add_argument("--first-seed", default=0, metavar="N")
-    many.add_argument("--vary", action="extend", nargs="+", default=[], metavar="KEY=A,B,C")
+    many.add_argument(
+        "--vary",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="KEY=A,B,C",
+        help="KEY is a hyperparameter, env, or env_kwargs.NAME",
+    )
+    many.add_argument(
+        "--table", choices=("markdown", "latex"), help="print only the table, as this"
+    )
     many.add_argument("--jobs", metavar="N", help="runs at a time (default: one per core)")
     many.add_argument("--on", default="processes", help="processes, ray or inline")
     many.add_argument("--ray-address", default="", metavar="HOST:PORT")
@@ -121,9 +132,9 @@ def _assignments(
             raise UsageError(f"{usage}, not {pair!r}.")
         if name == "seed" and sweeping:
             raise UsageError(f"A sweep sets the seed itself. {_SEEDS_USAGE}")
-        if name in ("env", "demos") and lists:
-            raise UsageError(f"A sweep has one {name}. Make a sweep for each, with --{name}.")
-        if name in ("seed", "env", "out", "demos"):
+        if name == "demos" and lists:
+            raise UsageError("A sweep has one set of demos. Make a sweep for each, with --demos.")
+        if name in ("seed", "out", "demos") or (name == "env" and not lists):
             raise UsageError(f"{name} is not a hyperparameter. Write --{name} {value}.")
         settings[name] = value
     return settings
@@ -152,6 +163,20 @@ def _value(text: str) -> Any:
     if text.startswith(("[", "{", "(")):
         raise UsageError(f"Cannot read {text}. Put it in quotes, as JSON: 'key={{\"a\": [1, 2]}}'.")
     return text
+
+
+def _task_values(name: str, text: str) -> list[Any]:
+    """Ids or keywords' values with commas between them, or one list in brackets."""
+    if name != "env" and text.startswith("[") and isinstance(listed := _value(text), list):
+        return listed
+    if name == "env_kwargs" or any(bracket in text for bracket in "[({"):
+        raise UsageError(
+            "Write --vary env_kwargs.NAME=A,B. Values that hold commas go into one list, as in "
+            "'env_kwargs.goal=[[0,1],[2,3]]'."
+        )
+    if re.search(r"\d,0\d|(^|,)[-+]?0,\d\d+(,|$)", text):
+        raise UsageError(f"Is a comma in {name}={text} part of a number? If not, write [{text}].")
+    return [part.strip() if name == "env" else _value(part.strip()) for part in text.split(",")]
 
 
 def _saved(options: argparse.Namespace, **more: Any) -> Run:
@@ -265,6 +290,7 @@ def sweep_command(options: argparse.Namespace) -> Report:
     lists = _assignments(options.vary, sweeping=True, lists=True)
     if "," in str(options.seeds):
         raise UsageError(f"--seeds takes how many, not a list. {_SEEDS_USAGE}")
+    of_task = {name: _task_values(name, lists.pop(name)) for name in [*lists] if is_of_task(name)}
     for lesson in options.lessons:
         kind = find_lesson(lesson).Config
         kind.refuse_unknown(settings | lists)
@@ -274,7 +300,7 @@ def sweep_command(options: argparse.Namespace) -> Report:
     first = SEED.parse("--first-seed", options.first_seed)
     seeds = range(first, first + SEEDS.parse("--seeds", options.seeds))
     given = {name: getattr(options, name) for name in ("out", "jobs", "on", "ray_address", "demos")}
-    given |= {"seeds": seeds, "vary": vary, "tensorboard": options.tensorboard}
+    given |= {"seeds": seeds, "vary": of_task | vary, "tensorboard": options.tensorboard}
     given["env_kwargs"] = _keywords(options.env_kwargs)
     try:
         result = sweep(options.lessons, options.env, **given, **settings)
@@ -283,4 +309,6 @@ def sweep_command(options: argparse.Namespace) -> Report:
         raise
     written = "results.csv and results.png" if result.scores else "their errors and results.csv"
     text = f"{result}\nThe runs, {written} are in {options.out}."
+    if options.table:
+        text = result.to_latex() if options.table == "latex" else result.to_markdown()
     return {"text": text, "status": int(bool(result.failures))}

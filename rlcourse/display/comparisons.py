@@ -1,13 +1,16 @@
 """The figures of experiments over seeds."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import cycle
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from rlcourse.config import Setting
 from rlcourse.display import style
 from rlcourse.errors import UsageError
 from rlcourse.sweeps.statistics import (
@@ -17,8 +20,11 @@ from rlcourse.sweeps.statistics import (
     interquartile_mean,
     mean_interval,
 )
+from rlcourse.sweeps.tables import Labels, renaming
 
 _METHOD = "Dots: seeds. Lines: means. Bands and bars: 95% intervals of the mean."
+_SWEEP_METHOD = "Dots: seeds. Lines and bars: interquartile means, with 95% intervals."
+_INCHES = Setting(low=1, high=100, kind=float)
 
 
 def plot_comparison(
@@ -63,31 +69,62 @@ def plot_comparison(
 
 
 def plot_sweep(
-    outcomes: Mapping[str, Outcome], counts: str, curve: str, label: str
+    tasks: Mapping[str, Mapping[str, Outcome]],
+    counts: str,
+    curve: str,
+    label: str,
+    *,
+    labels: Labels = None,
+    size: Sequence[float] | None = None,
 ) -> style.Picture:
-    """Interquartile means with 95% intervals. The labels of the final scores are the legend."""
-    height = min(max(3.3, 1.2 + 0.3 * len(outcomes)), 60)
-    figure, (during, final) = style.panels(2, height=height, width_ratios=[3, 2])
-    for row, (outcome, colour) in enumerate(zip(outcomes.values(), cycle(style.COLOURS))):
-        dashes = ["-", "--", ":"][row // len(style.COLOURS) % 3]
-        with suppress(UsageError):  # a run in which no episode has ended has no curve
-            steps, values = curves(outcome.histories, curve)
-            band = bootstrap_interval(interquartile_mean, values.T)
-            during.plot(steps, interquartile_mean(values.T), dashes, color=colour)
-            during.fill_between(steps, *band, color=colour, alpha=0.18, lw=0)
-        scores = outcome.scores
-        final.plot(scores, row - np.linspace(0.1, 0.3, len(scores)), "o", ms=3.5, color=colour)
-        interval = bootstrap_interval(interquartile_mean, scores)
-        final.plot(interval, [row + 0.1] * 2, dashes, color=colour, lw=3, solid_capstyle="butt")
-        final.plot(interquartile_mean(scores), row + 0.1, "|", ms=10, color="black")
-    final.set_yticks(range(len(outcomes)), list(outcomes), parse_math=False)
-    final.set_ylim(len(outcomes) - 0.4, -0.6)
-    final.yaxis.tick_right()
-    style.label(during, counts, label, "During training")
-    style.step_axis(during, 4)
-    style.label(final, "final score", title="At the end")
-    style.caption(figure, "Dots: seeds. Lines and bars: interquartile means, with 95% intervals.")
+    """Interquartile means with 95% intervals, with axes of their own for each task.
+
+    The labels of the final scores are the legend.
+    """
+    variants = list(dict.fromkeys(name for outcomes in tasks.values() for name in outcomes))
+    texts = [*tasks, counts, label, "final score", "During training", "At the end", _SWEEP_METHOD]
+    shown = renaming(labels, variants, texts)
+    each = max(3.3 if len(tasks) == 1 else 2.5, 1.2 + 0.3 * len(variants))
+    inches = (8.8, min(each * len(tasks), 60)) if size is None else _inches(size)
+    figure = style.Picture(figsize=inches, dpi=100, layout="constrained", facecolor="white")
+    grid = figure.subplots(len(tasks), 2, squeeze=False, width_ratios=[3, 2])
+    for (task, outcomes), axes in zip(tasks.items(), grid, strict=True):
+        during, final = map(style.dress, axes)
+        for name, outcome in outcomes.items():
+            _draw_variant(during, final, variants.index(name), outcome, curve)
+        final.set_yticks(range(len(variants)), [shown[x] for x in variants], parse_math=False)
+        final.set_ylim(len(variants) - 0.4, -0.6)
+        final.yaxis.tick_right()
+        alone = len(tasks) == 1
+        style.label(
+            during, shown[counts], shown[label], shown["During training" if alone else task]
+        )
+        style.step_axis(during, 4)
+        style.label(final, shown["final score"], title=shown["At the end"] * alone)
+    style.caption(figure, textwrap.fill(shown[_SWEEP_METHOD], round(16 * inches[0])))
     return figure
+
+
+def _inches(size: Any) -> tuple[float, float]:
+    if np.shape(size) != (2,):
+        raise UsageError(f"size must be a width and a height in inches, not {size!r}.")
+    width, height = (_INCHES.parse("size, in inches,", one) for one in size)
+    return width, height
+
+
+def _draw_variant(during: Axes, final: Axes, row: int, outcome: Outcome, curve: str) -> None:
+    turn, place = divmod(row, len(style.COLOURS))
+    colour, dashes = style.COLOURS[place], ["-", "--", ":"][turn % 3]
+    with suppress(UsageError):  # a run in which no episode has ended has no curve
+        steps, values = curves(outcome.histories, curve)
+        band = bootstrap_interval(interquartile_mean, values.T)
+        during.plot(steps, interquartile_mean(values.T), dashes, color=colour)
+        during.fill_between(steps, *band, color=colour, alpha=0.18, lw=0)
+    scores = outcome.scores
+    final.plot(scores, row - np.linspace(0.1, 0.3, len(scores)), "o", ms=3.5, color=colour)
+    interval = bootstrap_interval(interquartile_mean, scores)
+    final.plot(interval, [row + 0.1] * 2, dashes, color=colour, lw=3, solid_capstyle="butt")
+    final.plot(interquartile_mean(scores), row + 0.1, "|", ms=10, color="black")
 
 
 def plot_scores(

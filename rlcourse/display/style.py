@@ -79,7 +79,7 @@ def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
 
 def caption(figure: Figure, text: str) -> None:
     """How a figure was made, below it."""
-    figure.supxlabel(text, fontsize=FONT_SIZE - 1)
+    figure.supxlabel(text, fontsize=FONT_SIZE - 1, parse_math=False)
 
 
 def in_words(metric: str) -> str:

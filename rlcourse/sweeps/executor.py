@@ -63,9 +63,9 @@ class Executor:
             self._files.setdefault(file, _edited_at(file))
 
     def outcomes(
-        self, calls: Sequence[Callable[[], T]], env: object = None
+        self, calls: Sequence[Callable[[], T]], envs: Sequence[object] = ()
     ) -> Generator[tuple[int, T | Failure], None, None]:
-        """Each call's place and result, as they finish. Workers get `env`'s registration."""
+        """Each call's place and result, as they finish. Each gets the registration of its env."""
         if self._on == "inline" or not calls:
             yield from enumerate(map(_attempt, calls))
             return
@@ -75,8 +75,9 @@ class Executor:
             working: dict[int, int] = {}  # by worker: the place of its call
             while waiting or working:
                 while waiting and self._idle:
-                    working[worker := self._idle.pop()], call = waiting.popleft()
-                    pool.request(worker, pack_with_env(call, env))
+                    place, call = waiting.popleft()
+                    working[worker := self._idle.pop()] = place
+                    pool.request(worker, pack_with_env(call, envs[place] if envs else None))
                 worker, answer = pool.receive()
                 if isinstance(answer, bytes):
                     self._idle.append(worker)

@@ -19,14 +19,16 @@ from rlcourse.runs.lock import FolderLocks
 from rlcourse.runs.plan import Plan, ineffective_in_each
 from rlcourse.runs.registry import LessonSource, find_lesson, is_lesson
 from rlcourse.runs.run import SEED
-from rlcourse.sweeps import same_code
+from rlcourse.sweeps import same_code, tasks
 from rlcourse.sweeps.executor import Executor, Failure, executor_for
 from rlcourse.sweeps.results import Sweep
 from rlcourse.sweeps.resuming import refuse_stale, saved_settings, variant_folder
-from rlcourse.sweeps.trials import Score, Trial
+from rlcourse.sweeps.trials import Score, Trial, variant_of
+from rlcourse.workers.serialization import pack_with_env, unpack_with_env
 
 _MANY = 200  # runs, whose number is stated even without `progress`
 SEEDS = Setting(low=1, high=10_000, kind=int)
+_Variant = tuple[tasks.Choice, dict[str, Any], Plan]  # with its lesson's name and varied values
 
 
 def sweep(
@@ -44,6 +46,7 @@ def sweep(
 ) -> Sweep:
     """Train every lesson with every combination of the values in `vary`, on every seed.
 
+    `vary` names hyperparameters, "env", "env_kwargs" (a list of dicts) or "env_kwargs.KEY".
     The same call again skips the finished runs, resumes the others and retries those that failed.
     """
     root = Path(out).expanduser().resolve()
@@ -72,8 +75,8 @@ def sweep(
             print(f"Going on here, on one core: {reason}", file=stream)
             executor.close()
             executor = Executor("inline")
-        env = trials[0].plan.origin.env
-        for index, found in executor.outcomes([trial.finish for trial in waiting], env):
+        envs = [trial.plan.origin.env for trial in waiting]
+        for index, found in executor.outcomes([trial.finish for trial in waiting], envs):
             trial, outcome = waiting[index], found.text if isinstance(found, Failure) else found
             outcomes[trial.folder] = outcome
             say(f"[{len(outcomes)}/{len(trials)}] {Sweep.line(trial, outcome)}")
@@ -97,24 +100,37 @@ def _seeds(seeds: Any) -> list[int]:
     return listed
 
 
-def _grid(vary: Mapping[str, Any], shared: dict[str, Any]) -> dict[str, list[Any]]:
+def _grid(vary: Mapping[str, Any], shared: dict[str, Any]) -> dict[str, Any]:
     if clash := {"seed", "resume"} & {*vary, *shared}:
         raise UsageError(f"A sweep sets {clash.pop()} itself. To choose its seeds, give seeds.")
-    grid = {name: [] if isinstance(v, Real | str) else list(v) for name, v in vary.items()}
-    for name, values in grid.items():
-        if not values or name in shared:
+    grid = {}
+    for name, values in vary.items():
+        several = isinstance(values, Iterable) and not isinstance(values, str)
+        grid[name] = values if isinstance(values, Mapping) else list(values if several else ())
+        if not grid[name] or (name in shared and not tasks.is_of_task(name)):
             raise UsageError(f"To vary {name}, give it a list of values, and do not set it too.")
     return grid
 
 
 def _variants(
-    lessons: list[LessonSource],
-    env: Task | None,
-    grid: dict[str, list[Any]],
-    shared: dict[str, Any],
+    lessons: list[LessonSource], env: Task | None, grid: dict[str, Any], shared: dict[str, Any]
+) -> list[_Variant]:
+    settings = {name: values for name, values in grid.items() if not tasks.is_of_task(name)}
+    variants = [
+        (task, varied, plan)
+        for task in tasks.choices(env, shared.get("env_kwargs"), grid)
+        for varied, plan in _plans(lessons, task, settings, shared | {"env_kwargs": task.kwargs})
+    ]
+    ineffective_in_each([plan for *_, plan in variants])
+    return [(task, varied, replace(plan, overrides={})) for task, varied, plan in variants]
+
+
+def _plans(
+    lessons: list[LessonSource], task: tasks.Choice, grid: dict[str, Any], shared: dict[str, Any]
 ) -> list[tuple[dict[str, Any], Plan]]:
-    """Each one's lesson and varied values, and its plan."""
-    variants: list[tuple[dict[str, Any], Plan]] = []
+    """Each variant on one task: its lesson and varied values, and its plan."""
+    env = task.env
+    plans: list[tuple[dict[str, Any], Plan]] = []
     for name, lesson in zip(_names(lessons), lessons, strict=True):
         find_lesson(lesson).Config.refuse_unknown(grid)
         origin = None
@@ -122,11 +138,10 @@ def _variants(
             plan = Plan.of(lesson, env, **shared, **dict(zip(grid, values, strict=True)))
             if origin is None or origin.env != plan.origin.env:
                 origin = plan.origin
-            varied = {"lesson": name} | {key: getattr(plan.config, key) for key in grid}
-            variants.append((varied, replace(plan, origin=origin)))
-        env = variants[0][1].origin.env if env is None else env  # the first lesson's environment
-    ineffective_in_each([plan for _, plan in variants])
-    return [(varied, replace(plan, overrides={})) for varied, plan in variants]
+            settings = {key: getattr(plan.config, key) for key in grid}
+            plans.append(({"lesson": name} | task.varied | settings, replace(plan, origin=origin)))
+        env = plans[0][1].origin.env if env is None else env  # the first lesson's environment
+    return plans
 
 
 def _names(lessons: list[LessonSource]) -> list[str]:
@@ -144,33 +159,30 @@ def _names(lessons: list[LessonSource]) -> list[str]:
     ]
 
 
-def _trials(
-    variants: list[tuple[dict[str, Any], Plan]], root: Path, seeds: list[int]
-) -> Iterator[Trial]:
+def _trials(variants: list[_Variant], root: Path, seeds: list[int]) -> Iterator[Trial]:
     """Every mistake that can be seen in advance is refused here, before anything is trained."""
-    for varied, plan in variants:
-        name, *values = (f"{key}={value}" for key, value in varied.items())
-        label = " ".join([name.removeprefix("lesson="), *values])
-        home = variant_folder(root, label, plan)
+    for task, varied, plan in variants:
+        home = variant_folder(task.folder(root), variant_of(varied), plan)
         kept = saved_settings(home, plan)
         plan = replace(plan, config=plan.config.changed(**kept))
         plan.origin.fingerprint()  # here, since a worker may not have the code's text
-        trials = [Trial(label, varied, seed, home / f"seed={seed}", plan, kept) for seed in seeds]
+        trials = [Trial(varied, seed, home / f"seed={seed}", plan, kept) for seed in seeds]
         refuse_stale(home, plan, {trial.folder: trial.seed for trial in trials})
         yield from trials
 
 
 def _other_code(executor: Executor, trials: list[Trial]) -> str:
     """Why the workers would not run the code that is here. It also starts them all."""
-    plans = list({trial.varied["lesson"]: trial.plan for trial in trials}.values())
-    calls = [partial(_imported_by, plans)] * min(executor.jobs, len(trials))
-    answers = [answer for _, answer in executor.outcomes(calls, plans[0].origin.env)]
+    plans = {(trial.varied["lesson"], trial.env_name): trial.plan for trial in trials}
+    packed = [pack_with_env(plan, plan.origin.env) for plan in plans.values()]
+    calls = [partial(_imported_by, packed)] * min(executor.jobs, len(trials))
+    answers = [answer for _, answer in executor.outcomes(calls)]
     there = next((one for one in answers if not isinstance(one, Failure)), {})
     executor.watch(there)
     return same_code.difference(same_code.modules(), there)
 
 
-def _imported_by(plans: list[Plan]) -> same_code.Modules:
+def _imported_by(plans: list[bytes]) -> same_code.Modules:
     for plan in plans:
-        plan.blank().close()
+        unpack_with_env(plan).blank().close()
     return same_code.modules()

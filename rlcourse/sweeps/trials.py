@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlcourse._util.files import replacing
+from rlcourse.envs.spec import split_kwargs
 from rlcourse.runs import storage
 from rlcourse.runs.plan import Plan
 from rlcourse.runs.run import Run
+from rlcourse.sweeps.tasks import is_of_task, name_of
 
 _SCORE = "score.json"
 
@@ -41,14 +43,41 @@ def caveats(scores: Sequence[Score]) -> str:
     return " ".join(found + [f"(episodes cut off before their end: {count})"] * bool(count))
 
 
+def in_words(varied: dict[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in varied.items()).removeprefix("lesson=")
+
+
+def variant_of(varied: dict[str, Any]) -> str:
+    """The lesson and its hyperparameters, without the task."""
+    return in_words({key: value for key, value in varied.items() if not is_of_task(key)})
+
+
 @dataclass(frozen=True)
 class Trial:
-    label: str  # shared by the trials that differ only in their seed
     varied: dict[str, Any]  # the lesson's name, and the values of the grid
     seed: int
     folder: Path
     plan: Plan
     kept: dict[str, Any]  # the hyperparameters that come from earlier runs
+
+    @property
+    def label(self) -> str:
+        """Shared by the trials that differ only in their seed."""
+        return in_words(self.varied)
+
+    @property
+    def variant(self) -> str:
+        return variant_of(self.varied)
+
+    @property
+    def env_name(self) -> str:
+        return self.varied.get("env") or name_of(self.plan.origin.env)
+
+    @property
+    def task(self) -> str:
+        """Shared by the trials whose scores can be compared."""
+        _, kwargs = split_kwargs(self.plan.origin.env)
+        return " ".join([self.env_name, *(f"{k}={v}" for k, v in sorted(kwargs.items()))])
 
     def score(self) -> Score | None:
         """The stored score, if it is whole and belongs to the checkpoint as it is now."""

@@ -194,11 +194,21 @@ def test_a_killed_sweep_leaves_no_workers_and_goes_on(tmp_path):
         ("ppo --vary seed=1,2", "--first-seed"),
         ("ppo --set seed=1", "--first-seed"),
         ("ppo --seeds 0,1,2", "how many"),
-        ("ppo --vary env=CartPole-v1,Acrobot-v1", "one env"),
+        ("ppo --vary env=CartPole-v1,Acrobat-v1", "Acrobot-v1"),
+        ("ppo --vary env=CartPole-v1,CartPole-v1", "one name"),
+        ("ppo --vary env=CartPole-v1,Acrobot-v1 --env CartPole-v1", "do not set it too"),
+        ("dqn --vary env=CartPole-v1,Pendulum-v1", "dqn"),
+        ("ppo --vary env_kwargs.gravity=5,10", "gravity"),
+        ("ppo --vary env_kwargs.g=0,25", "comma"),
+        ("ppo --vary env_kwargs.g=5,5", "twice"),
+        ("ppo --vary env_kwargs.g=5,10 --env-kwargs g=2", "Either set it or vary it"),
+        ("ppo --vary env_kwargs.g=[1,2],[3,4]", "one list"),
+        ("ppo --vary env_kwargs=g", "env_kwargs.NAME"),
         ("ppo --on rey", "Did you mean 'ray'"),
         ("ppo --ray-address 127.0.0.1:1", "needs a sweep on Ray"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:The preset")
 def test_a_mistake_is_refused_before_any_training(words, cause, tmp_path, capsys):
     assert main(["sweep", *words.split(), "--out", str(tmp_path)]) == 2
     assert cause in capsys.readouterr().err

@@ -77,7 +77,7 @@ def main() -> None:
         work += [(project, n, options.first_seed + i) for n in counts for i in range(counts[n])]
     verdicts: Verdicts = {(project, name): [] for project, name, _ in work}
     with closing(Executor("processes", options.jobs)) as executor:
-        for index, outcome in executor.outcomes([partial(_judged, *one) for one in work], None):
+        for index, outcome in executor.outcomes([partial(_judged, *one) for one in work]):
             if isinstance(outcome, Failure):
                 raise SystemExit(outcome.text)
             verdicts[work[index][:2]].append(outcome)
