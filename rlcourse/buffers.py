@@ -35,6 +35,7 @@ def collect(
             else:
                 actions = policy.sample() if remembers else agent.policy(observations).sample()
             rows.append((observations, actions, *envs.step(actions)))
+    envs.catch_up()
     if not remembers:
         envs.memory = None
     columns = [torch.stack(column) for column in zip(*rows, strict=True)]

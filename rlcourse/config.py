@@ -137,7 +137,7 @@ class BaseConfig(metaclass=_WithDefaults):
         200_000, "Environment steps to train for", 1, 10**10 - 1, slider=(1e4, 1e7), log=True
     )
     num_envs: int = setting(
-        16, "Parallel environments", 1, 4096, slider=(1, 256), log=True, fixed=True
+        16, "Parallel environments", 1, 2**18, slider=(1, 256), log=True, fixed=True
     )
     hidden_size: int = setting(
         64, "Units in each hidden layer", 1, 4096, slider=(8, 512), log=True, fixed=True

@@ -2,13 +2,15 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import EnvSpec
 
 from rlcourse.envs import single_instance
+from rlcourse.envs.first_copy import FirstCopy
 from rlcourse.envs.spec import EnvSource, split_kwargs
 from rlcourse.envs.wrappers import adapt_wrappers
 from rlcourse.errors import UsageError, unknown
@@ -27,26 +29,32 @@ _MODULES = {"MiniGrid-": "minigrid", "BabyAI-": "minigrid", "highway-": "highway
 _MODULES |= dict.fromkeys(["Fetch", "PointMaze", "AntMaze", "Adroit"], "gymnasium_robotics")
 
 
-def make_env(source: EnvSource, *, render: bool = False) -> gymnasium.Env:
-    """One environment from an id or a callable. With `render`, it draws frames or is refused."""
+def make_env(source: EnvSource, *, render: bool = False, copies: int = 0) -> gymnasium.Env:
+    """One environment from an id or a callable. With `render`, it draws frames or is refused.
+
+    A vector environment comes as a `FirstCopy`, and is asked for that many `copies`, or for one.
+    An id that has both forms gives it only if `copies` are asked for.
+    """
     single_instance.give_way(source)
     try:
-        env = _make(source, render)
+        env = _make(source, render, copies)
     except Exception as error:
         ours = isinstance(error, UsageError) and error.__context__ is None
         if ours or not single_instance.make_room(error, source):
             raise
-        env = _make(source, render)
+        env = _make(source, render, copies)
     single_instance.take_over(env)
     adapt_wrappers(env)
     return env
 
 
-def _make(source: EnvSource, render: bool) -> gymnasium.Env:
+def _make(source: EnvSource, render: bool, copies: int) -> gymnasium.Env:
     maker, kwargs = split_kwargs(source)
-    if render and callable(maker) and _takes_render_mode(maker):
+    if render and _takes(maker, "render_mode"):
         kwargs = kwargs | {"render_mode": _frame_mode(maker) or "rgb_array"}
-    env = _from_id(maker, kwargs) if isinstance(maker, str) else _from_callable(maker, kwargs)
+    if _takes(maker, "num_envs") and "num_envs" not in getattr(maker, "keywords", ()):  # a partial
+        kwargs = {"num_envs": copies or 1} | kwargs
+    env = _from_id(maker, kwargs, copies) if isinstance(maker, str) else _call(maker, kwargs)
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gymnasium.Space):
             raise UsageError(f"The environment must set self.{name} to one of gymnasium.spaces.")
@@ -54,9 +62,9 @@ def _make(source: EnvSource, render: bool) -> gymnasium.Env:
         if not (mode := _frame_mode(env)):
             env.close()
             raise UsageError("This environment cannot be drawn: it has no 'rgb_array' render mode.")
-        if isinstance(maker, str) and _takes_render_mode(type(env.unwrapped)):
+        if isinstance(maker, str) and _takes(type(env.unwrapped), "render_mode"):
             env.close()
-            return _from_id(maker, kwargs | {"render_mode": mode})
+            return _from_id(maker, kwargs | {"render_mode": mode}, copies)
         env.unwrapped.render_mode = mode
     return env
 
@@ -67,11 +75,13 @@ def _frame_mode(env_or_class: Any) -> str | None:
     return next((mode for mode in _FRAME_MODES if mode in declared), None)
 
 
-def _takes_render_mode(maker: Callable[..., Any]) -> bool:
-    return "render_mode" in inspect.signature(maker).parameters
+def _takes(maker: Any, keyword: str) -> bool:
+    with suppress(TypeError, ValueError):  # it is an id, or has no signature
+        return keyword in inspect.signature(maker).parameters
+    return False
 
 
-def _from_callable(maker: Any, kwargs: dict[str, Any]) -> gymnasium.Env:
+def _call(maker: Any, kwargs: dict[str, Any]) -> gymnasium.Env:
     try:
         env = maker(**kwargs)
     except TypeError as error:
@@ -81,17 +91,27 @@ def _from_callable(maker: Any, kwargs: dict[str, Any]) -> gymnasium.Env:
             "env must be a Gymnasium id such as 'CartPole-v1', or a function that makes a new "
             f"environment and needs no arguments, such as lambda: MyEnv(...). Here: {error}."
         ) from None
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return FirstCopy(env)
     if not isinstance(env, gymnasium.Env):
         raise UsageError(
-            f"env() must return one gymnasium.Env, not a {type(env).__name__}. For parallel "
-            "environments, set num_envs. For one of the old gym: import gymnasium instead, let "
+            "env() must return one gymnasium.Env or gymnasium.vector.VectorEnv, not a "
+            f"{type(env).__name__}. For one of the old gym: import gymnasium instead, let "
             "reset(self, *, seed=None, options=None) return (observation, info), and let step "
             "return (observation, reward, terminated, truncated, info)."
         )
     return env
 
 
-def _from_id(name: str, kwargs: dict[str, Any]) -> gymnasium.Env:
+def _prefers_vector(spec: EnvSpec, copies: int) -> bool:
+    """Gymnasium's and ale-py's own ids keep to their single form, from which the other differs."""
+    if spec.entry_point is None or spec.vector_entry_point is None:
+        return spec.entry_point is None
+    stock = str(spec.vector_entry_point).startswith(("gymnasium.", "ale_py."))
+    return copies > 0 and not stock and not spec.additional_wrappers
+
+
+def _from_id(name: str, kwargs: dict[str, Any], copies: int) -> gymnasium.Env:
     module, _, bare = name.rpartition(":")
     if ":" in name and not all(part.isidentifier() for part in module.split(".")):
         raise UsageError(f"Cannot read the id {name!r}. Write Name-v0 or module:Name-v0.")
@@ -109,6 +129,8 @@ def _from_id(name: str, kwargs: dict[str, Any]) -> gymnasium.Env:
                 f"{unknown('environment', bare, gymnasium.registry)} If a package or a file of "
                 f"yours calls gymnasium.register for it, name that too: {home}:{bare}."
             )
+        if _prefers_vector(gymnasium.spec(bare), copies):
+            return FirstCopy(gymnasium.make_vec(bare, **{"num_envs": copies or 1} | kwargs))
         # Our own checks of spaces and steps say more than Gymnasium's assertions do.
         return gymnasium.make(bare, **{"disable_env_checker": True, **kwargs})
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rlcourse.envs.first_copy import FirstCopy
 from rlcourse.envs.make import make_env
 from rlcourse.envs.spaces import ActionCodec, MaskSpace
 from rlcourse.envs.spec import EnvSource, id_of
@@ -58,6 +59,9 @@ class MaskObservation(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
+        if isinstance(env, FirstCopy):
+            env.close()
+            raise UsageError("mask_actions needs single environments, not a vector environment.")
         if not isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete):
             raise UsageError(
                 f"mask_actions needs Discrete or MultiDiscrete actions, not {env.action_space}."

@@ -35,9 +35,9 @@ class _StubEnv(gymnasium.Env):
 
 def running_statistics(layer: gymnasium.Wrapper) -> str | None:
     """Which of "observations" and "rewards" depend on those of earlier episodes, if either."""
-    if isinstance(layer, wrappers.NormalizeObservation):
+    if isinstance(layer, wrappers.NormalizeObservation | wrappers.vector.NormalizeObservation):
         return "observations" if layer.update_running_mean else None
-    if isinstance(layer, wrappers.NormalizeReward):
+    if isinstance(layer, wrappers.NormalizeReward | wrappers.vector.NormalizeReward):
         return "rewards" if layer.update_running_mean else None
     if not _worth_a_trial(layer):
         return None

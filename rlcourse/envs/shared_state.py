@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 
 from rlcourse._util.seeding import Isolation
+from rlcourse.envs.first_copy import FirstCopy
 from rlcourse.envs.make import make_env
 from rlcourse.envs.random_play import play
 from rlcourse.envs.spaces import ObservationCodec
@@ -38,11 +39,13 @@ def instances_share_state(source: EnvSource) -> bool:
             warnings.catch_warnings(action="ignore"),
             Isolation(0).active(),
             closing(make_env(source)) as first,
-            closing(make_env(source)) as second,
         ):
-            for name in ("observation_space", "action_space"):  # whose generators may be shared
-                setattr(second.unwrapped, name, deepcopy(getattr(second.unwrapped, name, None)))
-            return _disturbs(first, second)
+            if isinstance(first, FirstCopy):  # one instance holds all the copies
+                return False
+            with closing(make_env(source)) as second:
+                for name in ("observation_space", "action_space"):  # whose generators may be shared
+                    setattr(second.unwrapped, name, deepcopy(getattr(second.unwrapped, name, None)))
+                return _disturbs(first, second)
     except Exception:  # such as a licence for one instance. Training explains what matters
         return False
 

@@ -1,7 +1,7 @@
 """Translation between an environment's spaces and the flat rows that networks and buffers use."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -126,11 +126,12 @@ class _Part:
             values = values.movedim(-1, -3)
         values = values.flatten(1) if self.shape else values[:, None]
         if self.origin is not None:
-            return (values.double() - torch.from_numpy(self.origin)).float()
+            return (values.double() - torch.from_numpy(self.origin).to(values.device)).float()
         if self.choices is None:
             return values
         ones = zip(values.unbind(1), self.start.tolist(), self.choices.tolist(), strict=True)
-        return torch.cat([v[:, None] == torch.arange(a, a + n) for v, a, n in ones], 1).float()
+        flags = [v[:, None] == torch.arange(a, a + n, device=v.device) for v, a, n in ones]
+        return torch.cat(flags, 1).float()
 
 
 def _indices(name: str, values: np.ndarray, start: np.ndarray, choices: Any) -> np.ndarray:
@@ -193,6 +194,7 @@ class ObservationCodec:
         if self.leaves and isinstance(self.leaves[-1][1], MaskSpace):
             self.mask = self.columns[self.leaves[-1][0]]
         self.dtype = np.uint8 if all(part.is_bytes for part in parts) else np.float32
+        self.tensor_type = torch.uint8 if self.dtype is np.uint8 else torch.float32
         if not self.size:
             raise UsageError(f"The observation space {space} is empty: give the agent an input.")
         is_vector = isinstance(space, spaces.Box) and not self.images and parts[0].origin is None
@@ -212,7 +214,7 @@ class ObservationCodec:
         return row
 
     def encode_tensors(self, values: Sequence[Tensor]) -> Tensor:
-        """`encode_all` without its checks, for an export. `values` are in the order of `leaves`."""
+        """`encode_all` without its checks, on any device. `values` are in `leaves`' order."""
         by_place = {place: one for (place, _), one in zip(self.leaves, values, strict=True)}
         return torch.cat([part.columns(by_place[part.path]) for part in self._parts], 1)
 
@@ -280,16 +282,19 @@ class ActionCodec:
             actions = actions + self._start
         return actions.astype(self.space.dtype).reshape(len(actions), *self.shape)
 
-    def decode_tensor(self, actions: Tensor) -> Tensor:
-        """`decode`, for an export. Whole numbers are int64, and the others float32."""
-        if self.continuous:
-            bounds = self._middle, self._radius, self._low, self._high
-            middle, radius, low, high = (torch.tensor(one.tolist()) for one in bounds)
-            actions = (middle + radius * actions).clamp(low, high)
-            actions = actions if np.dtype(self.space.dtype).kind == "f" else actions.round().long()
-        else:
-            actions = actions + torch.tensor(self._start.tolist())
-        return actions.reshape(-1, *self.shape)
+    def tensor_decoder(self, device: torch.device | None = None) -> Callable[[Tensor], Tensor]:
+        """`decode` for tensors on that device. Whole numbers are int64, and the others float32."""
+        if not self.continuous:
+            start = torch.tensor(self._start.tolist(), device=device)
+            return lambda actions: (actions + start).reshape(-1, *self.shape)
+        bounds = self._middle, self._radius, self._low, self._high
+        middle, radius, low, high = (torch.tensor(one.tolist(), device=device) for one in bounds)
+
+        def decode(actions: Tensor) -> Tensor:
+            scaled = (middle + radius * actions).clamp(low, high).reshape(-1, *self.shape)
+            return scaled if np.dtype(self.space.dtype).kind == "f" else scaled.round().long()
+
+        return decode
 
     def encode_all(self, name: str, actions: np.ndarray) -> np.ndarray:
         """M finite members of the space, as the policy would have drawn them: [M] or [M, A]."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from rlcourse.errors import UsageError
 
@@ -18,11 +19,11 @@ _TUPLE = "__tuple__"
 class TaskSpec:
     """An environment with `env_kwargs`. One that has none stands for itself."""
 
-    env: str | Callable[..., gymnasium.Env]
+    env: str | Callable[..., gymnasium.Env | VectorEnv]
     kwargs: dict[str, Any]
 
 
-EnvSource = str | Callable[..., gymnasium.Env] | TaskSpec
+EnvSource = str | Callable[..., gymnasium.Env | VectorEnv] | TaskSpec
 
 
 def split_kwargs(source: Any) -> tuple[Any, dict[str, Any]]:

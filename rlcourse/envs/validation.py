@@ -35,7 +35,7 @@ def env_errors(env: gymnasium.Env) -> Iterator[str]:
                 f"With terminal_on_life_loss, {name} makes every score that of the first life "
                 "alone. Use terminal_on_life_loss=False."
             )
-        if isinstance(layer, wrappers.RecordVideo):
+        if isinstance(layer, wrappers.RecordVideo | wrappers.vector.RecordVideo):
             yield f"With {name}, parallel environments overwrite one another's videos. {_WATCH}"
     if isinstance(box := env.action_space, spaces.Box) and _stands_for_infinity(box):
         yield f"The bounds of the action space {box} are finite in name only. {_TRUE_RANGE}"

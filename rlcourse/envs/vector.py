@@ -10,16 +10,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlcourse._util.devices import CPU
 from rlcourse.data import Step
-from rlcourse.envs.batched import batched_env
+from rlcourse.envs.first_copy import FirstCopy
 from rlcourse.envs.make import make_env
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.spec import EnvSource
-from rlcourse.envs.sync import SyncEnvs
+from rlcourse.envs.vector_backend import VectorBackend
 from rlcourse.envs.wrappers import scored_rewards, time_limit
 from rlcourse.errors import NonFiniteError, UsageError
 
 LARGEST_REWARD = 1e18  # a loss squares it, in float32
+_DIVERGED = "The policy's action is not finite: its weights have diverged. Lower learning_rate."
 
 
 class Backend(Protocol):
@@ -78,9 +80,9 @@ class Envs(BaseEnvs):
     only one phase of the episode. With `stagger`, each one's first episode is truncated at a
     different step. Those shortened episodes are left out of `take_episodes`.
 
-    They are always stepped on the CPU. `space` replaces their observation space.
-    `take_episodes` adds up the rewards that `scored` names, which leave out any clipping or scaling
-    of those that `step` returns.
+    A vector environment may have a `num_envs` of its own, which then holds. It gets one seed, and
+    is not staggered. `space` replaces the observation space. `take_episodes` adds up the rewards
+    that `scored` names, which leave out any clipping or scaling of those that `step` returns.
     """
 
     memory: Tensor | None = None  # the agent's, of the episodes under way. `collect` keeps it here
@@ -100,23 +102,32 @@ class Envs(BaseEnvs):
         super().__init__(torch.empty(0))
         self.source, self.num_envs = env, num_envs
         self._batched, self._render, self._space = batched and not render, render, space
-        self._stagger = stagger
+        self._stagger, self._device = stagger, CPU
         self._tensor: Callable[[np.ndarray], Tensor] = torch.from_numpy
         self._on_host: AbstractContextManager[Any] = nullcontext()
         self.open(seed, once=once)
 
     def open(self, seed: int | range, *, once: bool = False) -> None:
         """Make the environments, and start their episodes."""
+        from rlcourse.envs.batched import batched_env  # which importing a lesson need not load
+        from rlcourse.envs.sync import SyncEnvs
+
         seeds = _seeds(seed, self.num_envs)
         with ExitStack() as opened, self._on_host:
-            first = opened.enter_context(closing(make_env(self.source, render=self._render)))
+            copies = 0 if self._render else len(seeds)
+            first = make_env(self.source, render=self._render, copies=copies)
+            opened.callback(first.close)
             self.action_space, self._actions = first.action_space, ActionCodec(first.action_space)
             self.time_limit, self.scored = time_limit(first), scored_rewards(first)
             self.frames_per_second: float = first.metadata.get("render_fps") or 30
             self._stagger_over = self._stagger and first.spec and first.spec.max_episode_steps
-            twin = batched_env(self.source, len(seeds), seeds[0]) if self._batched else None
-            others = (opened.enter_context(closing(_another(self.source))) for _ in seeds[1:])
-            self.backend: Backend = twin or SyncEnvs([first, *others], seeds)
+            self.backend: Backend | VectorBackend
+            if isinstance(first, FirstCopy) and not self._render:
+                self.backend, self.num_envs = VectorBackend(first, seeds[0]), first.vector.num_envs
+            else:
+                twin = batched_env(self.source, len(seeds), seeds[0]) if self._batched else None
+                others = (opened.enter_context(closing(_another(self.source))) for _ in seeds[1:])
+                self.backend = twin or SyncEnvs([first, *others], seeds)
             self.first, self.has_finished_one = first, False
             self.observe_as(first.observation_space if self._space is None else self._space)
             self.reset(once=once)
@@ -130,7 +141,7 @@ class Envs(BaseEnvs):
 
     def to(self, device: torch.device) -> None:
         if device.type != "cpu":
-            self._tensor = partial(torch.as_tensor, device=device)
+            self._device, self._tensor = device, partial(torch.as_tensor, device=device)
             self._on_host = torch.device("cpu")  # an environment may use PyTorch too
             self.observations = self.observations.to(device)
 
@@ -140,6 +151,7 @@ class Envs(BaseEnvs):
         With `once`, each plays one episode and then waits: its rewards are 0, its actions
         are ignored, and its entry in `running` is False.
         """
+        self.catch_up()
         self._once = once
         self._running = np.ones(self.num_envs, bool)
         self._returns = np.zeros(self.num_envs)
@@ -148,7 +160,13 @@ class Envs(BaseEnvs):
         self._cut_at = None  # the length at which each episode is cut short; 0: never
         if self._stagger_over and not once:
             self._cut_at = rows * self._stagger_over // self.num_envs
-        self.observations = self._tensor(self._start(rows))
+        if isinstance(self.backend, VectorBackend):
+            with self._on_host:
+                self.backend.reset()
+            _require_finite(self.backend.observations.numpy(force=True), "a first observation")
+            self.observations = self.backend.observations.to(self._device)
+        else:
+            self.observations = self._tensor(self._start(rows))
 
     @property
     def running(self) -> Tensor:
@@ -158,23 +176,28 @@ class Envs(BaseEnvs):
     @property
     def starting(self) -> Tensor:
         """[N] bool: the environments whose observation is the first of an episode."""
+        if isinstance(self.backend, VectorBackend):
+            return self.backend.starting.to(self._device)
         return self._tensor(self._lengths == 0)
 
     def step(self, actions: Tensor) -> Step:
-        """Apply the policy's actions. Continuous ones are clipped to -1 to 1 and then scaled."""
+        """Apply the policy's actions. Continuous ones are clipped to -1 to 1 and then scaled.
+
+        Afterwards `actions` holds those that were taken, which differ only where a vector
+        environment spends the step on a reset.
+        """
+        running = self._running if self._once else None
+        if isinstance(self.backend, VectorBackend):
+            return self._step_vector(self.backend, actions, running)
         drawn = actions.numpy(force=True)
         if self._actions.continuous and not _finite(drawn):
-            raise NonFiniteError(
-                "The policy's action is not finite: its weights have diverged. Lower learning_rate."
-            )
-        running = self._running if self._once else None
+            raise NonFiniteError(_DIVERGED)
         with self._on_host:
             successors, rewards, terminated, truncated, scores = self.backend.step(
                 self._actions.decode(drawn), running
             )
         _require_finite(successors, "an observation")
-        if not (largest := np.abs(rewards).max()) <= LARGEST_REWARD:
-            raise _refusal("a reward", largest)
+        _require_modest(np.abs(rewards).max())
         self._returns += scores
         self._lengths += self._running
         whole = terminated | truncated
@@ -197,6 +220,34 @@ class Envs(BaseEnvs):
             self._tensor(truncated & ~terminated),
         )
 
+    def _step_vector(
+        self, backend: VectorBackend, actions: Tensor, running: np.ndarray | None
+    ) -> Step:
+        with self._on_host:
+            step = backend.step(actions, running)
+        self.observations = backend.observations.to(self._device)
+        if self._once or backend.device == CPU:
+            self.catch_up()
+        return Step(*(part.to(self._device) for part in step))
+
+    def catch_up(self) -> None:
+        """Check and count the steps of an environment on a GPU, for which `step` does not wait."""
+        if not isinstance(self.backend, VectorBackend):
+            return
+        for (scores, moved, ended), sizes in self.backend.take_log():
+            if not np.isfinite(sizes[0]):
+                raise NonFiniteError(_DIVERGED)
+            _require_finite(sizes[1:3], "an observation")
+            _require_modest(sizes[3])
+            self._returns += scores
+            self._lengths += moved > 0
+            if len(rows := ended.nonzero()[0]):
+                self._finish(rows, logged=rows)
+
+    def take_episodes(self) -> list[tuple[float, int]]:
+        self.catch_up()
+        return super().take_episodes()
+
     def random_actions(self) -> Tensor:
         """Uniform legal actions for every environment, in the policy's units."""
         if self._actions.continuous:
@@ -211,7 +262,7 @@ class Envs(BaseEnvs):
     def kept_legal(self, actions: Tensor) -> Tensor:
         """Discrete actions [N], with a random one in place of any that the mask forbids."""
         if not self.mask_columns:
-            return actions
+            return actions.clone()  # which `step` may write into
         legal = self.observations[:, self.mask_columns].gather(1, actions[:, None])[:, 0] > 0
         return torch.where(legal, actions, self.random_actions())
 
@@ -237,6 +288,7 @@ class Envs(BaseEnvs):
         self.backend.close()
 
     def _start(self, rows: np.ndarray) -> np.ndarray:
+        assert not isinstance(self.backend, VectorBackend)
         with self._on_host:
             observations = self.backend.reset(rows)
         _require_finite(observations, "a first observation")
@@ -276,6 +328,11 @@ def _finite(values: np.ndarray) -> bool:
 def _require_finite(values: np.ndarray, what: str) -> None:
     if values.dtype.kind == "f" and not _finite(values):
         raise _refusal(what, np.abs(values).max())
+
+
+def _require_modest(largest_reward: float) -> None:
+    if not largest_reward <= LARGEST_REWARD:
+        raise _refusal("a reward", largest_reward)
 
 
 def _refusal(what: str, size: float) -> NonFiniteError:

@@ -111,8 +111,9 @@ def evaluate(
     singly: bool = False,
 ) -> Evaluation:
     """`singly` opens one environment at a time, and gives the same result."""
-    finished, cut_off, outcomes = [], 0, []
-    for first in range(seed, seed + episodes, _AT_ONCE):
+    finished: list[tuple[float, int]] = []
+    cut_off, outcomes = 0, []
+    while (first := seed + len(finished)) < seed + episodes:
         starts = range(first, min(first + _AT_ONCE, seed + episodes))
         isolation = partial(Isolation, derive_seed(first, Purpose.EVALUATION), devices.of(agent))
         with isolation().active():
@@ -122,9 +123,11 @@ def evaluate(
                 with closing(envs):
                     for _ in play(agent, envs, greedy, max_steps, slot):
                         pass
-                    finished += envs.totals
-                    cut_off += int(envs.running.sum())
-                    outcomes += [won for info in envs.infos if (won := _success(info)) is not None]
+                    wanted = slice(len(some))  # a vector environment may have more, or fewer
+                    finished += envs.totals[wanted]
+                    cut_off += int(envs.running[wanted].sum())
+                    found = map(_success, envs.infos[wanted])
+                    outcomes += [won for won in found if won is not None]
     returns, lengths = zip(*finished, strict=True)
     return Evaluation(returns, lengths, cut_off, sum(outcomes) if outcomes else None, envs.scored)
 

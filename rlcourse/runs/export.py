@@ -37,7 +37,7 @@ class _Policy(nn.Module):
         count = len(self._observations.leaves)
         rows, held = self._observations.encode_tensors(inputs[:count]), inputs[count:]
         policy, memory = self.agent.policy_with_memory(rows, held[0] if held else None)
-        return self._actions.decode_tensor(mode_of(policy)), *([memory] if held else [])
+        return self._actions.tensor_decoder()(mode_of(policy)), *([memory] if held else [])
 
 
 def export(

@@ -5,7 +5,6 @@ They are taken at a save and at a load, never during an update.
 
 import json
 import warnings
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from hashlib import sha256
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
+from gymnasium.vector import VectorEnv
 
 from rlcourse._util import devices
 from rlcourse._util.seeding import Isolation
@@ -22,6 +22,7 @@ from rlcourse.envs.make import make_env
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.spec import EnvSource
 from rlcourse.envs.sync import checked_reset, checked_step
+from rlcourse.envs.wrappers import layers_of
 from rlcourse.runs.own_code import CodeScan, checksum
 from rlcourse.runs.registry import Lesson, find_lesson, is_lesson
 
@@ -64,21 +65,16 @@ def _examine(source: EnvSource) -> Fingerprint:
         Isolation(0).active(),
         closing(make_env(source)) as env,
     ):
-        for layer in _layers(env):
+        for layer in layers_of(env):
             scan.visit("", type(layer))
             for key, value in vars(layer).items():
-                if not isinstance(value, gymnasium.Env) and not any(x in key for x in _IGNORED):
+                is_env = isinstance(value, gymnasium.Env | VectorEnv)
+                if not is_env and not any(word in key for word in _IGNORED):
                     scan.visit(f"{type(layer).__name__}.{key}", value)
-        names = (type(layer).__name__ for layer in _layers(env))
+        names = (type(layer).__name__ for layer in layers_of(env))
         scan.visit("its wrappers", " ".join(name for name in names if name not in _PASSIVE))
         play = _play(env)
     return {"code": scan.code, "values": scan.constants, "play": play}
-
-
-def _layers(env: gymnasium.Env[Any, Any]) -> Iterator[gymnasium.Env[Any, Any]]:
-    yield env
-    if isinstance(env, gymnasium.Wrapper):
-        yield from _layers(env.env)
 
 
 def _play(env: gymnasium.Env[Any, Any]) -> dict[str, Any]:

@@ -69,7 +69,14 @@ class Plan:
 
     def blank(self, seed: int = 0) -> Run:
         origin = self.origin
-        return Run(origin.lesson, origin.env, seed, self.config, demos=self.demos, origin=origin)
+        run = Run(origin.lesson, origin.env, seed, self.config, demos=self.demos, origin=origin)
+        if "num_envs" in self.named and run.config.num_envs != self.config.num_envs:
+            run.close()
+            raise UsageError(
+                f"num_envs={self.config.num_envs}, but the vector environment has "
+                f"{run.config.num_envs} copies. Leave num_envs out, or let your function take it."
+            )
+        return run
 
     def start(self, seed: int = 0, out: Path | None = None, *, resume: bool = False) -> Run:
         resuming = out and resume and storage.has_begun(out)

@@ -59,6 +59,8 @@ class Run:
         with self._isolation.active(), limits.explaining_memory(config):
             self._task = kind_of(config)(env, config, self._seed_for(Purpose.ENVIRONMENTS), saved)
             self.envs = self._task.envs  # or a language model's source of prompts, or games
+            if self._task.own_settings:
+                self.config = config = config.changed(**self._task.own_settings)
             self.placement = placement.choose(config, self._task.heavy_work)
             self.device = self.placement.device
             self.cannot_train = self._task.cannot_train  # why not

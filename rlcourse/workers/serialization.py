@@ -100,7 +100,7 @@ def _registration(env: str | None) -> EnvSpec | None:
 
 
 def _portable(spec: EnvSpec) -> EnvSpec:
-    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        maker: Any = load_env_creator(spec.entry_point)
-        return replace(spec, entry_point=maker)
+    for name in ("entry_point", "vector_entry_point"):
+        if isinstance(place := getattr(spec, name), str) and place.startswith("__main__:"):
+            spec = replace(spec, **{name: load_env_creator(place)})  # type: ignore[arg-type]
     return spec

@@ -145,7 +145,7 @@ ONE = Counter()
         ("no_such_module:Task-v0", "no_such_module"),
         (ONE, "function that makes a new"),
         (lambda: ONE, "same environment twice"),
-        (lambda: gymnasium.make_vec("CartPole-v1", 2), "one gymnasium.Env"),
+        (lambda: [gymnasium.make("CartPole-v1")], "one gymnasium.Env"),
         (lambda: Sabotaged(lambda o, r, d, t, i: (o, r, d, i), at=1), "old gym"),
         (lambda: Sabotaged(lambda o, r, d, t, i: (o, o, d, t, i), at=1), "one number"),
     ],

@@ -166,17 +166,6 @@ def test_atari_is_scored_on_whole_games():
     assert run.evaluate(1, max_steps=100).mean in (-1, -2, -3)
 
 
-@pytest.mark.parametrize(
-    "wrap", [lambda envs: envs, w.vector.NormalizeReward, w.vector.RecordEpisodeStatistics]
-)
-def test_vector_tasks_and_their_wrappers_are_refused(wrap):
-    def make():
-        return wrap(gymnasium.vector.SyncVectorEnv([Signal] * 2))
-
-    with pytest.raises(UsageError, match=f"{type(make()).__name__}.*num_envs"):
-        rlcourse.start("ppo", make)
-
-
 class Subclass(w.NormalizeObservation):
     pass
 

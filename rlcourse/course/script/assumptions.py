@@ -71,6 +71,7 @@ PARTS = Assumptions(
         *("def __setattr__", "def __getstate__", "def __setstate__"),
         *("needs_memory =", "stays_on_cpu ="),
         *("starting =", "starts =", "masks =", "first_memory =", "envs.memory ="),
+        "envs.catch_up(",
     ),
     unchanged=("legal_only", "_among_legal", "send", "self.encode", "envs.kept_legal"),
     omitted=(

@@ -21,6 +21,7 @@ class OpenTask(ABC):
     noun: str  # what messages call it
     envs: Any  # what the lesson's `train` is handed
     agent_arguments: tuple[Any, ...]  # what its `Agent` takes before the config
+    own_settings: Mapping[str, Any] = {}  # hyperparameters that the task decides for itself
     heavy_work = ""  # what a GPU would pay for, if anything
     cannot_train = ""  # why a saved run, which opens all the same, must not train on
     cannot_export = ""  # why its agent has no ONNX file

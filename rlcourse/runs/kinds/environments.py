@@ -9,10 +9,12 @@ from typing import Any
 
 import torch
 
+from rlcourse._util.devices import CPU
 from rlcourse._util.seeding import Isolation
 from rlcourse.config import BaseConfig
 from rlcourse.distributions import mode_of
 from rlcourse.envs import Envs
+from rlcourse.envs.first_copy import FirstCopy
 from rlcourse.envs.make import make_env
 from rlcourse.envs.masks import KEY, MaskedEnv, mask_in, offers_mask
 from rlcourse.envs.preprocessing import (
@@ -74,11 +76,16 @@ class OpenEnvironments(OpenTask):
         plays_here = config.counts != "gradient steps" and not config.holds_processes()
         self.cannot_train = SHARED * (plays_here and self._shares_state())
         self.envs = envs = _open(self._env, config.copies_in_run(), seed, saved, self.cannot_train)
-        self._loan = Loan(envs, shares_state) if envs.num_envs == 1 else None
+        vector = envs.first if isinstance(envs.first, FirstCopy) else None
+        self._loan = Loan(envs, shares_state) if vector or envs.num_envs == 1 else None
+        if envs.num_envs != config.copies_in_run():
+            self.own_settings = {"num_envs": envs.num_envs}
         self._observations = ObservationCodec(envs.observation_space)
         self._actions = ActionCodec(envs.action_space)
         self.agent_arguments = envs.observation_space, envs.action_space
         self.heavy_work = placement.heavy_work(config, envs.observation_space)
+        if vector and vector.device not in (None, CPU):
+            self.heavy_work = "an environment that lives there"
         self.spaces = {
             "observation": self._observations.describe(),
             "action": self._actions.describe(),
