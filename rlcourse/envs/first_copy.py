@@ -53,7 +53,7 @@ class FirstCopy(gymnasium.Env[Any, Any]):
         ended = on_host(terminated).astype(bool) | on_host(truncated).astype(bool)
         if ended[0] and self.mode is AutoresetMode.SAME_STEP:
             seen = final_observations(info)
-        result = *_first((seen, rewards, terminated, truncated)), {}
+        result: Any = *_first((seen, rewards, terminated, truncated)), {}
         if ended.any() and self.mode is AutoresetMode.DISABLED:
             self.vector.reset(options={"reset_mask": ended})
         return result

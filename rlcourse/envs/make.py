@@ -130,7 +130,8 @@ def _from_id(name: str, kwargs: dict[str, Any], copies: int) -> gymnasium.Env:
                 f"yours calls gymnasium.register for it, name that too: {home}:{bare}."
             )
         if _prefers_vector(gymnasium.spec(bare), copies):
-            return FirstCopy(gymnasium.make_vec(bare, **{"num_envs": copies or 1} | kwargs))
+            keywords: dict[str, Any] = {"num_envs": copies or 1} | kwargs
+            return FirstCopy(gymnasium.make_vec(bare, **keywords))
         # Our own checks of spaces and steps say more than Gymnasium's assertions do.
         return gymnasium.make(bare, **{"disable_env_checker": True, **kwargs})
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:

@@ -34,7 +34,7 @@ class Pendulums(VectorEnv):
         self.angle, self.spin, self._elapsed = math.pi * drawn[0], drawn[1], 0
         return self._observe(), {}
 
-    def step(self, actions: Tensor) -> tuple[Any, ...]:  # type: ignore[override]
+    def step(self, actions: Tensor) -> tuple[Any, ...]:
         torque = actions[:, 0].clamp(-2, 2)
         from_top = (self.angle + math.pi) % (2 * math.pi) - math.pi
         rewards = -(from_top**2 + 0.1 * self.spin**2 + 0.001 * torque**2)
