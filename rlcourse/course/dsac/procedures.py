@@ -59,7 +59,10 @@ def _of_rewards(batch: Any, *_: Any) -> Effects:
 def _update(agent: Any, batch: MixedBatch, config: Any, slip: str = "") -> Metrics:
     early = _rewarded(agent, batch)
     metrics = _step(agent, batch, config)
-    priced = {"early": early, "unpriced": batch}.get(slip) or _rewarded(agent, batch)
+    labelled = replace(batch, rewards=batch.demonstrated.float())
+    priced = {"early": early, "unpriced": batch, "labels": labelled}.get(slip) or _rewarded(
+        agent, batch
+    )
     return metrics | sqil.soft_update(agent.soft, priced, config)
 
 
@@ -104,6 +107,7 @@ EXERCISES = {
                 "early": "The rewards are computed before the discriminator's step. Step it first.",
                 "unpriced": "SAC gets the environment's own rewards. `rewarded` returns a new "
                 "batch: pass that one on.",
+                "labels": "SAC gets SQIL's rewards of 1 and 0. Use this lesson's `rewarded`.",
             },
         ),
         observe=lambda metrics, agent, *_: {

@@ -81,7 +81,7 @@ def _imitate(agent: Any, config: Any, slip: str = "") -> Metrics:
     gaps = (returns - values).relu()
     if slip != "stale" and (gaps.any() or slip != "only with a step"):
         agent.replay.set_priorities(batch.rows, gaps)
-    if gaps.any() or slip == "always":
+    if {"always": True, "all rows": gaps.all()}.get(slip, gaps.any()):
         actor = policy_gradient_loss(policy.log_prob(batch.actions), weights * gaps)
         weight = config.value_weight if slip == "weight" else config.sil_value_weight
         errors = (values - returns).relu() if slip == "swapped" else gaps
@@ -171,6 +171,8 @@ EXERCISES = {
                 "stale": "The drawn rows keep their old priorities. Call set_priorities.",
                 "only with a step": "Set the priorities also when you take no step.",
                 "always": "It steps even when no row beats the critic. Skip the step then.",
+                "all rows": "It steps only if every row beats the critic. One such row is enough, "
+                "which you can test with .any().",
                 "weight": "The critic's loss has A2C's weight. Use config.sil_value_weight.",
                 "swapped": "The critic's loss has the returns and the values swapped. "
                 "lower_bound_loss takes the values first.",
