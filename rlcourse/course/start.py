@@ -51,6 +51,9 @@ SPEC = LessonSpec(
                 "Only the last reward counts. Add each weighted reward to the total.": (
                     lambda r, g: g ** (len(r) - 1) * r[-1]
                 ),
+                "Only the first reward counts. Is the `return` inside your loop?": (
+                    lambda r, g: r[0]
+                ),
                 "These are the weighted rewards. Add them up.": (
                     lambda r, g: g ** torch.arange(len(r)) * r
                 ),

@@ -225,8 +225,8 @@ def _of_update(metrics: Any, agent: Any, _: Rollout, config: Any) -> Effects:
 def _merged(moments: Tensor, count: int, batch: Tensor, slip: str = "") -> Tensor:
     """By way of the mean of the squares, which double precision can afford."""
     (mean, variance), rows = moments.double(), batch.double()
-    share = {"half": 0.5, "old share": count / (count + len(rows))}.get(slip)
-    share = len(rows) / (count + len(rows)) if share is None else share
+    size = rows.numel() if slip == "entries" else len(rows)
+    share = {"half": 0.5, "old share": count / (count + size)}.get(slip, size / (count + size))
     spread = rows.var(0, correction=int(slip == "correction"))
     spread = spread.sqrt() if slip == "std" else spread
     both = mean.lerp(rows.mean(0), share)
@@ -253,6 +253,7 @@ EXERCISES = {
             {
                 "half": "This weights old and new equally. Weight them by their numbers of rows.",
                 "old share": "The shares are swapped. w is the batch's part of all the rows.",
+                "entries": "This counts all the batch's entries. B is its number of rows.",
                 "gap": "The last term is missing: the gap between the two means adds variance.",
                 "std": "This uses the batch's standard deviation. The formula needs its variance.",
                 "correction": "The batch's variance divides by B - 1. Pass correction=0 to var.",

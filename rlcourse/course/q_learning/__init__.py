@@ -40,7 +40,7 @@ def _monte_carlo(
     from_start = gamma ** torch.arange(len(rewards)) * returns
     past = reward_to_go(rewards.flip(0), gamma).flip(0)
     wrong = {"whole": returns[0], "rewards": rewards, "from start": from_start, "past": past}
-    new = values.clone()
+    new, states = values.clone(), torch.arange(len(states)) if slip == "time" else states
     steps = list(zip(states, wrong.get(slip, returns).expand(len(states)), strict=True))
     for state, target in steps[1:] if slip == "no first" else steps:
         new[state] = _moved((values if slip == "once" else new)[state], target, rate, slip)
@@ -52,7 +52,8 @@ def _td_zero(
 ) -> Tensor:
     old = torch.cat([values, torch.zeros(1)])  # the last entry stands for the end
     new, last = old.clone(), states[-1:] if slip == "no end" else tensor([-1])
-    following = torch.arange(1, len(states)) if slip == "time" else states[1:]
+    wrong = {"time": torch.arange(1, len(states)), "neighbour": states[:-1] + 1}
+    following = wrong.get(slip, states[1:])
     steps = list(zip(states, rewards, torch.cat([following, last]), strict=True))
     for state, reward, after in {"backwards": steps[::-1], "short": steps[:-1]}.get(slip, steps):
         ahead = after.clamp(min=0) if slip == "number" else (old if slip == "stale" else new)[after]
@@ -132,6 +133,7 @@ EXERCISES = {
                 "no first": "Step 0 is left out. A range stops before its end, so count down with "
                 "reversed(range(len(states))).",
                 "once": "A state that is visited twice moves only once. Loop over the steps.",
+                "time": "This moves values[t], but t counts steps. The state is states[t].",
                 "whole": "Every state gets the whole episode's return. Each has its own: G_t.",
                 "rewards": "The target is one reward. It should be the return from that step on.",
                 "from start": "The discount counts from the episode's start. Count it from step t.",
@@ -152,6 +154,7 @@ EXERCISES = {
                 "number": "This uses the next state's number as its value. Look it up in `values`.",
                 "time": "This looks up values[t + 1], but t counts steps. The next state is "
                 "states[t + 1].",
+                "neighbour": "This adds 1 to the state's number. The next state is states[t + 1].",
                 "stale": "The targets use the values from before the episode. Use the newest.",
             },
         ),

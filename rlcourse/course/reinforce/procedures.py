@@ -104,7 +104,7 @@ def _play(agent: Any, envs: Envs, max_steps: int, slip: str = "") -> Any:
         if slip == "in place":
             going = before.copy_(going)
         seen = envs.observations if slip == "successor" else seen
-        stored = {"late": going, "unpaid": step.rewards != 0}.get(slip, before)
+        stored = {"late": going, "unpaid": step.rewards != 0, "inverted": ~before}.get(slip, before)
         rows.append((seen, actions, step.rewards, stored))
         if not (going.all() if slip == "first" else going.any() or slip == "full"):
             break
@@ -234,6 +234,7 @@ EXERCISES = {
                 "before the step.",
                 "in place": "All rows of `running` are one and the same tensor. Make a new one in "
                 "each step: &= and running[...] = False change those that you have stored.",
+                "inverted": "`running` is inverted. It should be True while the episode goes on.",
                 "unpaid": "A reward of 0 is taken for padding. A real step can pay nothing.",
                 "termination": "A terminated episode goes on running. Either ending stops it.",
                 "truncation": "A truncated episode goes on running. Either ending stops it.",
