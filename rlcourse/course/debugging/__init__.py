@@ -146,6 +146,13 @@ EXERCISES = {
             "actions + 1 runs from 0 to 2. Halve it, to get a fraction of the range.": (
                 lambda a, low, high: torch.lerp(low, high, a.clamp(-1, 1) + 1)
             ),
+            "An action of 0 goes to `low` here. It should go to the middle of the range.": (
+                lambda a, low, high: torch.clamp(low + a * (high - low) / 2, low, high)
+            ),
+            "The result is clamped to -1 and 1, but it is in the environment's range by then. "
+            "Clamp it to `low` and `high`, or clamp the actions before you map them.": (
+                lambda a, low, high: (low + (a + 1) / 2 * (high - low)).clamp(-1, 1)
+            ),
             "This takes actions from 0 to 1. They run from -1 to 1.": (
                 lambda a, low, high: torch.clamp(low + a * (high - low), low, high)
             ),
