@@ -44,7 +44,10 @@ def _streams(
     novel = endless(bonuses, own if slip == "one head" else other, gamma=gamma, lam=config.lam)
     weight = {"no weight": 1, "constant": config.bonus_weight}.get(slip, 0.6 * config.bonus_weight)
     both = torch.stack([paid, novel * (weight if slip == "weighted" else 1)], -1)
-    return paid + weight * novel, both + values[:-1] * (slip != "no values")
+    bases = values[1:] if slip == "next values" else values[:-1]
+    if slip == "next bonus value":
+        bases = torch.stack([own[:-1], other[1:]], -1)
+    return paid + weight * novel, both + bases * (slip != "no values")
 
 
 def _of_streams(found: Any, *_: Any) -> Effects:
@@ -122,6 +125,10 @@ EXERCISES = {
                 "constant": "This is the weight at the start. Use `weight`, which has decayed.",
                 "weighted": "The targets include `weight`. Only the actor's advantages should.",
                 "no values": "The targets are only the advantages. Add the values to them.",
+                "next values": "The targets add the advantages to the next step's values. Add "
+                "them to the values of the same step, values[:-1].",
+                "next bonus value": "The bonus's target adds its advantage to the next step's "
+                "value. Add it to the value of the same step, values[:-1, :, 1].",
             },
         ),
         observe=_of_streams,
