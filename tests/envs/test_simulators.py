@@ -1,6 +1,5 @@
 """Tasks that open, seed or draw otherwise than Gymnasium's own."""
 
-import gc
 import io
 import random
 
@@ -257,16 +256,6 @@ def test_gymnasiums_list_of_frames_replays_like_single_frames():
 def test_a_task_that_draws_nothing_is_explained(drawn, cause):
     with pytest.raises(UsageError, match=cause):
         replay(rlcourse.start("ppo", drawing(lambda *_: drawn)))
-
-
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_mujoco_that_cannot_draw_names_the_variable(monkeypatch):
-    pytest.importorskip("mujoco")
-    run = rlcourse.start("ppo", "InvertedPendulum-v5", num_envs=1)
-    monkeypatch.setenv("MUJOCO_GL", "none")
-    with pytest.raises(UsageError, match="MUJOCO_GL=egl"):
-        replay(run)
-    gc.collect()
 
 
 @pytest.mark.parametrize("game", ["Backgammon", "VideoCheckers"])

@@ -15,7 +15,7 @@ from rlcourse.course import LessonSpec
 from tools import editions
 from tools.pages import ROOT
 
-_FILM = re.compile(r'src="data:image/gif;base64,([^"]+)"')
+_FILM = re.compile(r'src="data:image/(gif|avif);base64,([^"]+)"')
 
 
 class Repository(NamedTuple):
@@ -80,9 +80,9 @@ def _outputs(cell: NotebookNode, path: Path, section: str) -> Iterator[str]:
         data = output.get("data", {"text/plain": output.get("text")})
         if "image/png" in data:
             film = _FILM.search(data.get("text/html", ""))
-            name = f"{path.stem}-{cell.id}-{number}.{'gif' if film else 'png'}"
+            name = f"{path.stem}-{cell.id}-{number}.{film[1] if film else 'png'}"
             path.with_name(name).write_bytes(
-                base64.b64decode(film[1] if film else data["image/png"])
+                base64.b64decode(film[2] if film else data["image/png"])
             )
             yield f"![{'An episode' if film else 'A figure'} of the section {section}]({name})"
         elif "text/markdown" in data:

@@ -219,7 +219,9 @@ class Dashboard(Layout):
     def _show_film(self, visible: bool) -> None:
         self._reveal("Replay", False)  # so that an error leaves no other run's film in view
         if visible:
-            self.film.value = replay(self._chosen().run).gif
+            film = replay(self._chosen().run)
+            self.film.format, self.film.value = film.format, film.animation
+            (self.film.add_class if film.format == "avif" else self.film.remove_class)("rl-large")
             self._reveal("Replay", True)
 
     def _toggle_code(self) -> None:

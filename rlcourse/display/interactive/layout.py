@@ -23,7 +23,7 @@ _BUTTONS = {
     "Clear": ("eraser", "Put this environment's runs away"),
     "Restore": ("history", "Bring back the runs that Clear put away"),
 }
-# Where the window is too low for the panel, the figure shrinks.
+# Where the window is too low for the panel, the figure shrinks. A large film replaces it.
 # A slider's readout takes the place of the box to type in only while the slider is dragged.
 _STYLE = """<style>
 .rl-panel { --jp-widgets-inline-height: 22px; max-width: 830px; }
@@ -33,8 +33,11 @@ _STYLE = """<style>
 .rl-figures > img {
   height: 100%; margin: 0; overflow: hidden; object-fit: contain; object-position: left; }
 .rl-panel .rl-side { display: none; flex: 1 1 0; overflow: auto; }
+.rl-side > img { max-height: 100%; margin: 0; }
 .rl-panel:is(.rl-Replay, .rl-Python) .rl-side { display: flex; }
 :is(.rl-Replay, .rl-Python) .rl-figures > img { aspect-ratio: 45 / 34; object-fit: cover; }
+.rl-Replay > .rl-figures:has(.rl-large) { height: 500px; }
+.rl-Replay > .rl-figures:has(.rl-large) > img { display: none; }
 .rl-panel .rl-runs { flex: 1 1 300px; max-height: 164px; overflow: auto; }
 .rl-panel .jupyter-button { padding: 0 4px; }
 .rl-field .widget-readout { display: none; }
@@ -79,7 +82,6 @@ class Layout:
         self.status, self.error, self.note = (ipywidgets.HTML() for _ in range(3))
         self.code, self.samples, self.results = (ipywidgets.HTML() for _ in range(3))
         self.figure, self.film = ipywidgets.Image(), widgets.picture()
-        self.film.format = "gif"
         side = ipywidgets.VBox([self.code, self.film]).add_class("rl-side")
         actions = ipywidgets.VBox(
             [
