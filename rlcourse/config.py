@@ -139,6 +139,18 @@ class BaseConfig(metaclass=_WithDefaults):
     num_envs: int = setting(
         16, "Parallel environments", 1, 2**18, slider=(1, 256), log=True, fixed=True
     )
+    env_processes: int = setting(
+        0, "Processes that step them (0: this one)", 0, 4096, slider=(0, 16), fixed=True
+    )
+    env_timeout: float = setting(
+        60.0,
+        "Seconds before one of those counts as hung",
+        1,
+        10**6,
+        slider=(1, 600),
+        log=True,
+        needs="env_processes",
+    )
     hidden_size: int = setting(
         64, "Units in each hidden layer", 1, 4096, slider=(8, 512), log=True, fixed=True
     )

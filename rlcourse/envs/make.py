@@ -48,6 +48,16 @@ def make_env(source: EnvSource, *, render: bool = False, copies: int = 0) -> gym
     return env
 
 
+def make_another(source: EnvSource) -> gymnasium.Env:
+    try:
+        return make_env(source)
+    except Exception as error:
+        raise UsageError(
+            f"One instance of the environment opened, and a further one failed: {error!r}. If it "
+            "allows one at a time, set num_envs=1, or as many env_processes as num_envs."
+        ) from error
+
+
 def _make(source: EnvSource, render: bool, copies: int) -> gymnasium.Env:
     maker, kwargs = split_kwargs(source)
     if render and _takes(maker, "render_mode"):

@@ -14,6 +14,7 @@ from rlcourse.envs.make import make_env
 from rlcourse.envs.random_play import play
 from rlcourse.envs.spaces import ObservationCodec
 from rlcourse.envs.spec import EnvSource, split_kwargs
+from rlcourse.envs.sync import checked_reset
 
 _STEPS = 24
 _ROUNDS = 16  # noise passes for an effect in all of them less than once in 4**16 times
@@ -21,7 +22,7 @@ _KNOWN = ("gymnasium.", "rlcourse.", "ale_py.", "minatar.")
 SHARED = (
     "The instances of this environment share their state: playing one changes another, so their "
     "episodes would be mixed up. Give each its own simulator, and draw from self.np_random. Or set "
-    "num_envs=1 (with inline workers, also workers=1)."
+    "num_envs=1 (with inline workers, also workers=1), or as many env_processes as num_envs."
 )
 
 
@@ -47,6 +48,15 @@ def instances_share_state(source: EnvSource) -> bool:
                     setattr(second.unwrapped, name, deepcopy(getattr(second.unwrapped, name, None)))
                 return _disturbs(first, second)
     except Exception:  # such as a licence for one instance. Training explains what matters
+        return False
+
+
+def opens_twice(source: EnvSource) -> bool:
+    """Whether one process can hold two instances."""
+    try:
+        with Isolation(0).active(), make_env(source) as first, make_env(source) as second:
+            return bool(checked_reset(first, 0) and checked_reset(second, 1))
+    except Exception:
         return False
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from rlcourse._util.devices import CPU
 from rlcourse.data import Step
 from rlcourse.envs.first_copy import FirstCopy
-from rlcourse.envs.make import make_env
+from rlcourse.envs.make import make_another, make_env
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.spec import EnvSource
 from rlcourse.envs.vector_backend import VectorBackend
@@ -46,6 +46,9 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
+Elsewhere = Callable[[EnvSource, Sequence[int]], Backend]  # opens a copy for each seed
+
+
 class BaseEnvs:
     """What a run asks of its source of experience, also where that is prompts or games."""
 
@@ -75,6 +78,7 @@ class Envs(BaseEnvs):
     at once, so every step is real experience. With `batched=False`, they are Gymnasium's own even
     where the course has a faster twin. With `render`, the one called `first` draws frames.
     A range as `seed` gives each its seed directly. `once` goes to the first `reset`.
+    `elsewhere` opens them in other processes.
 
     Environments that start together reach their time limit together, so a short rollout would show
     only one phase of the episode. With `stagger`, each one's first episode is truncated at a
@@ -98,9 +102,10 @@ class Envs(BaseEnvs):
         stagger: bool = False,
         once: bool = False,
         space: gymnasium.Space | None = None,
+        elsewhere: Elsewhere | None = None,
     ) -> None:
         super().__init__(torch.empty(0))
-        self.source, self.num_envs = env, num_envs
+        self.source, self.num_envs, self.elsewhere = env, num_envs, elsewhere
         self._batched, self._render, self._space = batched and not render, render, space
         self._stagger, self._device = stagger, CPU
         self._tensor: Callable[[np.ndarray], Tensor] = torch.from_numpy
@@ -109,9 +114,6 @@ class Envs(BaseEnvs):
 
     def open(self, seed: int | range, *, once: bool = False) -> None:
         """Make the environments, and start their episodes."""
-        from rlcourse.envs.batched import batched_env  # which importing a lesson need not load
-        from rlcourse.envs.sync import SyncEnvs
-
         seeds = _seeds(seed, self.num_envs)
         with ExitStack() as opened, self._on_host:
             copies = 0 if self._render else len(seeds)
@@ -121,17 +123,29 @@ class Envs(BaseEnvs):
             self.time_limit, self.scored = time_limit(first), scored_rewards(first)
             self.frames_per_second: float = first.metadata.get("render_fps") or 30
             self._stagger_over = self._stagger and first.spec and first.spec.max_episode_steps
-            self.backend: Backend | VectorBackend
-            if isinstance(first, FirstCopy) and not self._render:
-                self.backend, self.num_envs = VectorBackend(first, seeds[0]), first.vector.num_envs
-            else:
-                twin = batched_env(self.source, len(seeds), seeds[0]) if self._batched else None
-                others = (opened.enter_context(closing(_another(self.source))) for _ in seeds[1:])
-                self.backend = twin or SyncEnvs([first, *others], seeds)
+            self.backend: Backend | VectorBackend = self._backend_for(first, seeds, opened)
             self.first, self.has_finished_one = first, False
             self.observe_as(first.observation_space if self._space is None else self._space)
             self.reset(once=once)
             opened.pop_all()  # only a failure closes them
+
+    def _backend_for(
+        self, first: gymnasium.Env, seeds: list[int], opened: ExitStack
+    ) -> Backend | VectorBackend:
+        from rlcourse.envs.batched import batched_env  # which importing a lesson need not load
+        from rlcourse.envs.sync import SyncEnvs
+
+        if isinstance(first, FirstCopy) and not self._render:
+            if self.elsewhere:
+                raise UsageError("A vector environment steps itself. Leave env_processes out.")
+            self.num_envs = first.vector.num_envs
+            return VectorBackend(first, seeds[0])
+        if self.elsewhere:
+            opened.close()  # `first` was only to be looked at
+            return opened.enter_context(closing(self.elsewhere(self.source, seeds)))
+        twin = batched_env(self.source, len(seeds), seeds[0]) if self._batched else None
+        others = (opened.enter_context(closing(make_another(self.source))) for _ in seeds[1:])
+        return twin or SyncEnvs([first, *others], seeds)
 
     def observe_as(self, space: gymnasium.Space) -> None:
         """Holds from the next `reset` on."""
@@ -309,16 +323,6 @@ def _seeds(seed: int | range, count: int) -> list[int]:
         return list(seed)
     # seed + i would make neighbouring runs share all but one of their streams.
     return np.random.SeedSequence(seed).generate_state(count).tolist()
-
-
-def _another(env: EnvSource) -> gymnasium.Env:
-    try:
-        return make_env(env)
-    except Exception as error:
-        raise UsageError(
-            f"One instance of the environment opened, and a further one failed: {error!r}. If it "
-            "allows one at a time, set num_envs=1."
-        ) from error
 
 
 def _finite(values: np.ndarray) -> bool:

@@ -36,7 +36,7 @@ class GameConfig(BaseConfig):
     )
 
     def idle_settings(self) -> dict[str, str]:
-        others = ("normalize_observations", "mask_actions")
+        others = ("env_processes", "normalize_observations", "mask_actions")
         return super().idle_settings() | dict.fromkeys(others, "in a game")
 
 

@@ -18,6 +18,7 @@ from rlcourse.agent import BaseAgent, acting
 from rlcourse.distributions import mode_of
 from rlcourse.envs import Envs
 from rlcourse.envs.spec import EnvSource
+from rlcourse.envs.vector import Elsewhere
 
 _AT_ONCE = 20
 STEPS_WITHOUT_LIMIT = 10_000
@@ -109,18 +110,19 @@ def evaluate(
     *,
     space: Space | None = None,
     singly: bool = False,
+    elsewhere: Elsewhere | None = None,
 ) -> Evaluation:
     """`singly` opens one environment at a time, and gives the same result."""
     finished: list[tuple[float, int]] = []
     cut_off, outcomes = 0, []
+    opening = partial(Envs, env, batched=False, once=True, space=space, elsewhere=elsewhere)
     while (first := seed + len(finished)) < seed + episodes:
         starts = range(first, min(first + _AT_ONCE, seed + episodes))
         isolation = partial(Isolation, derive_seed(first, Purpose.EVALUATION), devices.of(agent))
         with isolation().active():
             for some in [range(start, start + 1) for start in starts] if singly else [starts]:
                 slot = _BatchRow(some[0] - first, len(starts), isolation()) if singly else None
-                envs = Envs(env, len(some), some, batched=False, once=True, space=space)
-                with closing(envs):
+                with closing(envs := opening(len(some), some)):
                     for _ in play(agent, envs, greedy, max_steps, slot):
                         pass
                     wanted = slice(len(some))  # a vector environment may have more, or fewer

@@ -148,9 +148,11 @@ class Run:
             finally:
                 if self.config.holds_processes():
                     self._end_updates()
+                paused = (goal or math.inf) <= self.step < self.config.total_steps
+                if not paused:
+                    self._task.end_processes()
                 if self.step != began:
-                    periodic = (goal or math.inf) <= self.step < self.config.total_steps
-                    self.saver.save(periodic)
+                    self.saver.save(periodic=paused)
 
     def _refuse_to_train(self) -> None:
         if self.cannot_train:
@@ -208,6 +210,7 @@ class Run:
             before = self.config.differences(config)
             self.changes.append({"step": self.step, "from": before, "to": changed})
             self.config = config
+            self._task.configure(config)
             self._end_updates()
 
     def act(self, observation: Any, info: Any = None, *, greedy: bool = True) -> Any:

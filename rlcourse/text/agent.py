@@ -15,7 +15,7 @@ from rlcourse.errors import UsageError
 from rlcourse.optim import Adam, decayed
 from rlcourse.text.model import LanguageModel
 
-_OF_ENVIRONMENTS = ("num_envs", "normalize_observations", "mask_actions")
+_OF_ENVIRONMENTS = ("num_envs", "env_processes", "normalize_observations", "mask_actions")
 _OF_NETWORKS = ("hidden_size", "hidden_layers", "activation")
 
 

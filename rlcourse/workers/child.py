@@ -58,6 +58,8 @@ class _Requests:
         self._closed = True
         self._waiting.release()
         time.sleep(GRACE)
+        if os.name == "posix":  # it leads a group, with any simulator that it has started
+            os.killpg(os.getpid(), signal.SIGKILL)
         os._exit(0)
 
 

@@ -9,9 +9,9 @@ from rlcourse.errors import UsageError
 MOST_PER_CORE = 4  # more workers than this are refused
 
 
-def too_many(count: int, hardware: str, most: int) -> UsageError:
+def too_many(count: int, hardware: str, most: int, name: str = "workers") -> UsageError:
     return UsageError(
-        f"workers={count} is too many for {hardware}: {most} is the most. For more parallel "
+        f"{name}={count} is too many for {hardware}: {most} is the most. For more parallel "
         "environments, raise num_envs."
     )
 
@@ -28,6 +28,9 @@ class WorkerConfig(BaseConfig):
         "processes", "Where they run. inline: here, in turns", choices=("processes", "inline")
     )
     queue_size: int = setting(1, "Results that each may have waiting", 1, 64, slider=(1, 16))
+
+    def idle_settings(self) -> dict[str, str]:
+        return super().idle_settings() | {"env_processes": "in a lesson that has workers"}
 
     def copies_in_run(self) -> int:
         return 1  # each worker makes its own

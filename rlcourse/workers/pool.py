@@ -134,7 +134,7 @@ class _Remote:
             self._replace(index, answer, request)
         result = unpack(answer)
         if isinstance(result, Failure):
-            raise result.kind(result.text)
+            raise result.error("A worker")
         self._starts[index] = 0
         self._backend.request(index, request)
         return result

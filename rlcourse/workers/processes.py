@@ -3,9 +3,11 @@
 Each has pipes of its own. A shared queue would stay locked if one were killed while writing.
 """
 
+import math
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -19,16 +21,19 @@ from rlcourse.workers.config import MOST_PER_CORE, too_many
 from rlcourse.workers.shared_memory import Address
 
 _BYTES_EACH = 200e6  # PyTorch, once imported
+_POLL = 0.1  # seconds
 
 
 class Processes:
     """Each holds one `kind`, which has `work(bytes) -> bytes` and `close()`."""
 
-    def __init__(self, kind: type, count: int, shared: Address | None = None) -> None:
+    def __init__(
+        self, kind: type, count: int, shared: Address | None = None, name: str = "workers"
+    ) -> None:
         cores = os.cpu_count() or 1
         most = min(max(MOST_PER_CORE * cores, 8), int(total_memory() / _BYTES_EACH))
         if count > most:
-            raise too_many(count, f"{cores} cores and {total_memory() / 1e9:.0f} GB", most)
+            raise too_many(count, f"{cores} cores and {total_memory() / 1e9:.0f} GB", most, name)
         self._kind, self._shared = kind, shared
         self._children: dict[int, Any] = {}
         self._results: queue.SimpleQueue[tuple[int, Any, bytes]] = queue.SimpleQueue()
@@ -53,17 +58,20 @@ class Processes:
         with suppress(OSError):  # it has died, which `receive` will report
             child.send(self._children[index].stdin, message)
 
-    def receive(self) -> tuple[int, bytes | str]:
-        """The next result, or how a worker has died."""
+    def receive(self, seconds: float = math.inf) -> tuple[int, bytes | str]:
+        """The next result, or how a worker has died. Raises TimeoutError after those seconds."""
+        waits = 0  # counted, since the clock goes on while the learner is suspended
         while True:
             for index, process in self._children.items():
                 if (status := process.poll()) is not None:
                     how = f"was killed by signal {-status}" if status < 0 else f"exited ({status})"
                     return index, f"(process {process.pid}) {how}"
             with suppress(queue.Empty):
-                index, process, result = self._results.get(timeout=0.1)
+                index, process, result = self._results.get(timeout=_POLL)
                 if process is self._children[index]:
                     return index, result
+            if (waits := waits + 1) * _POLL > seconds:
+                raise TimeoutError
 
     def all_alive(self) -> bool:
         return all(process.poll() is None for process in self._children.values())
@@ -78,6 +86,9 @@ class Processes:
                     process.wait(max(deadline - time.monotonic(), 0))
         finally:
             for process in self._children.values():
+                if process.poll() is None and os.name == "posix":
+                    with suppress(OSError):  # its group has any simulator that it has started
+                        os.killpg(process.pid, signal.SIGKILL)
                 process.kill()
                 process.wait()
 

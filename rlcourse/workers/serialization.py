@@ -66,7 +66,7 @@ def pack_with_env(item: Any, env: object) -> bytes:
         raise UsageError(
             f"The environment or the lesson's code cannot be sent to a worker: {error}. Open "
             "files, locks and windows must be made inside the environment, not taken from a "
-            "variable outside it. Or set backend='inline'."
+            "variable outside it. Or set backend='inline', or leave env_processes out."
         ) from None
 
 

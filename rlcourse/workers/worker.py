@@ -72,8 +72,18 @@ class Failure(NamedTuple):
         for kind in (UsageError, NonFiniteError):
             if isinstance(error, kind):
                 return cls(kind, str(error))
-        lines = traceback.format_exception(error)
-        return cls(WorkerError, "A worker raised an exception.\n\n" + "".join(lines).rstrip())
+        return cls(WorkerError, "".join(traceback.format_exception(error)).rstrip())
+
+    def error(self, who: str) -> Exception:
+        preface = f"{who} raised an exception.\n\n" * (self.kind is WorkerError)
+        return self.kind(preface + self.text)
+
+
+def seed_process(seed: int) -> None:
+    torch.set_num_threads(1)
+    torch.manual_seed(seed)
+    np.random.seed(seed)  # noqa: NPY002 - for environments that draw from it
+    random.seed(seed)
 
 
 class RemoteWorker:
@@ -81,10 +91,7 @@ class RemoteWorker:
 
     def __init__(self, packed: bytes, seed: int, shared: Address | None) -> None:
         self._worker: Worker | Failure
-        torch.set_num_threads(1)
-        torch.manual_seed(seed)
-        np.random.seed(seed)  # noqa: NPY002 - for environments that draw from it
-        random.seed(seed)
+        seed_process(seed)
         try:
             spec: WorkerSpec = unpack_with_env(packed)
             if spec.config.num_envs > 1 and instances_share_state(spec.env):

@@ -379,6 +379,7 @@ def effect(setup, changes, code=None):
 # The tests of devices, masks, evaluations, imitation, bases, workers and Ray look at these.
 ELSEWHERE = {"device", "mask_actions", "eval_every", "eval_episodes", "eval_greedy"}
 ELSEWHERE |= {"watch_steps", "base", "backend", "queue_size", "ray_address"}
+ELSEWHERE |= {"env_processes", "env_timeout"}
 SHOWN |= {(lesson, "num_envs") for lesson in ["bc", *OFFLINE]}  # they learn from no copy
 OTHER = {"estimator": "to_go", "correction": "one_step", "max_episode_steps": 10}
 OTHER |= {"target_kl": 1e-7, "value_clip": 1e-3, "max_grad_norm": 1e-6, "entropy_floor": 1.0}

@@ -39,6 +39,7 @@ OTHER = {
     "pg_rho_bar": 0.1,
     "bound_weight": 9,
     "eval_episodes": 3,
+    "env_timeout": 5,
     "mask_actions": False,  # without a mask, True is refused
     "ray_address": "",  # any other is refused
 }

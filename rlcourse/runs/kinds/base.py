@@ -83,6 +83,12 @@ class OpenTask(ABC):
             self.envs.reset()
         return False
 
+    def configure(self, config: Any) -> None:  # noqa: B027
+        """Take note of changed hyperparameters."""
+
+    def end_processes(self) -> None:  # noqa: B027
+        """Training has ended for now. `make_ready` starts them again."""
+
     def save_beside(self, agent: Any, folder: Path) -> None:  # noqa: B027
         """Add files for other programs to a saved run."""
 

@@ -1,5 +1,6 @@
 """Parallel Gymnasium environments."""
 
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from functools import cache, partial
@@ -23,11 +24,12 @@ from rlcourse.envs.preprocessing import (
     preprocessed,
     preprocessing_of,
 )
-from rlcourse.envs.shared_state import SHARED, instances_share_state
+from rlcourse.envs.shared_state import SHARED, instances_share_state, opens_twice
 from rlcourse.envs.single_instance import Loan
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec
 from rlcourse.envs.spec import EnvSource
 from rlcourse.envs.validation import env_errors, env_warnings
+from rlcourse.envs.vector import Elsewhere
 from rlcourse.errors import NonFiniteError, UsageError
 from rlcourse.games.in_a_row import BUILT_IN
 from rlcourse.games.rules import Game
@@ -39,6 +41,7 @@ from rlcourse.runs.registry import default_task
 from rlcourse.runs.storage import Saved
 from rlcourse.text.tasks import TextTask
 from rlcourse.workers import WorkerConfig
+from rlcourse.workers.env_processes import ProcessEnvs
 
 _STEPS_TO_LOOK = 100
 
@@ -67,7 +70,11 @@ class OpenEnvironments(OpenTask):
         self._env = MaskedEnv(env) if self._masked else env
         if self._masked and config.no_masks:
             raise UsageError(f"{config.lesson} cannot use mask_actions: {config.no_masks}.")
-        self._has_workers, in_one_process = isinstance(config, WorkerConfig), config.num_envs
+        self._has_workers, self._config = isinstance(config, WorkerConfig), config
+        processes = 0 if self._has_workers else config.env_processes
+        if processes > config.num_envs:
+            raise UsageError(f"env_processes={processes} is more than num_envs={config.num_envs}.")
+        in_one_process = math.ceil(config.num_envs / (processes or 1))
         if isinstance(config, WorkerConfig) and config.backend == "inline":
             in_one_process *= config.workers
         shares_state = cache(partial(instances_share_state, self._env))
@@ -75,9 +82,22 @@ class OpenEnvironments(OpenTask):
         # Offline lessons play only to be scored, and worker processes ask for themselves.
         plays_here = config.counts != "gradient steps" and not config.holds_processes()
         self.cannot_train = SHARED * (plays_here and self._shares_state())
-        self.envs = envs = _open(self._env, config.copies_in_run(), seed, saved, self.cannot_train)
+        self._elsewhere: Elsewhere | None = None
+        if processes:
+            self._elsewhere = partial(
+                ProcessEnvs, count=processes, timeout=lambda: self._config.env_timeout
+            )
+        opening = partial(_open, self._env, seed=seed, saved=saved, fault=self.cannot_train)
+        self._processes_ended = False
+        if saved and processes:  # it may only be wanted for acting, so none starts yet
+            self.envs = envs = opening(1)
+            self.end_processes()
+            envs.num_envs, envs.elsewhere = config.num_envs, self._elsewhere
+        else:
+            self.envs = envs = opening(config.copies_in_run(), self._elsewhere)
         vector = envs.first if isinstance(envs.first, FirstCopy) else None
-        self._loan = Loan(envs, shares_state) if vector or envs.num_envs == 1 else None
+        lends = (vector or envs.num_envs == 1) and not processes
+        self._loan = Loan(envs, shares_state) if lends else None
         if envs.num_envs != config.copies_in_run():
             self.own_settings = {"num_envs": envs.num_envs}
         self._observations = ObservationCodec(envs.observation_space)
@@ -118,11 +138,12 @@ class OpenEnvironments(OpenTask):
     def evaluate(
         self, agent: Any, config: Any, episodes: int, seed: int, greedy: bool, max_steps: int | None
     ) -> Evaluation:
-        space = self.envs.observation_space
         singly = config.num_envs == 1 or self._shares_state()
-        return evaluate(
-            agent, self._env, episodes, seed, greedy, max_steps, space=space, singly=singly
-        )
+        if self._elsewhere and config.num_envs == config.env_processes and not singly:
+            singly = not opens_twice(self._env) or instances_share_state(self._env)
+        options: dict[str, Any] = {"space": self.envs.observation_space, "singly": singly}
+        options["elsewhere"] = None if singly else self._elsewhere
+        return evaluate(agent, self._env, episodes, seed, greedy, max_steps, **options)
 
     def export(self, agent: Any, player: Callable[[], Any], path: Path) -> None:
         def first_action(seen: Any) -> Any:
@@ -131,19 +152,42 @@ class OpenEnvironments(OpenTask):
         export(agent, self.envs.observation_space, self.envs.action_space, first_action, path)
 
     def make_ready(self, reset: bool, seed: Callable[[], int]) -> bool:
+        if self._processes_ended:
+            self.envs.open(seed())
+            self._processes_ended = False
+            return True
         if not (self._loan and self._loan.released):
             return super().make_ready(reset, seed)
         if not self._has_workers:  # who make their own environments
             self._loan.reopen(seed())
         return not self._has_workers
 
+    def configure(self, config: BaseConfig) -> None:
+        self._config = config
+
+    def end_processes(self) -> None:
+        if self._elsewhere and not self._processes_ended:
+            self._processes_ended = True
+            self.envs.close()
+
     def close(self) -> None:
-        (self._loan.release if self._loan else self.envs.close)()
+        if self._elsewhere:
+            self.end_processes()
+        else:
+            (self._loan.release if self._loan else self.envs.close)()
 
 
-def _open(env: EnvSource, count: int, seed: int, saved: Saved | None, fault: str) -> Envs:
+def _open(
+    env: EnvSource,
+    count: int,
+    elsewhere: Elsewhere | None = None,
+    *,
+    seed: int,
+    saved: Saved | None,
+    fault: str,
+) -> Envs:
     """A saved run opens with a warning where a new one is refused."""
-    envs = Envs(env, count, seed, stagger=True)
+    envs = Envs(env, count, seed, stagger=True, elsewhere=elsewhere)
     own = envs.observation_space
     try:
         with Isolation(seed).active():

@@ -1,0 +1,124 @@
+"""Stepping a run's environments in other processes, for `env_processes`.
+
+Gymnasium's `AsyncVectorEnv` would run a user's script again in each, and has one for each copy.
+"""
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import pairwise
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rlcourse.envs.make import make_another, make_env
+from rlcourse.envs.masks import KEY
+from rlcourse.envs.spec import EnvSource
+from rlcourse.envs.sync import SyncEnvs
+from rlcourse.errors import UsageError, WorkerError
+from rlcourse.workers.processes import Processes
+from rlcourse.workers.serialization import pack, pack_with_env, unpack, unpack_with_env
+from rlcourse.workers.worker import Failure, seed_process
+
+_READ = (KEY, "is_success", "success")  # of an info. The rest may be large, or impossible to send
+_SECONDS_TO_START = 120
+
+
+class ProcessEnvs:
+    """A `Backend`. Each process has a `SyncEnvs` of some copies, and any failure ends them all."""
+
+    def __init__(
+        self, source: EnvSource, seeds: Sequence[int], count: int, timeout: Callable[[], float]
+    ) -> None:
+        count = min(count, len(seeds))
+        edges = [index * len(seeds) // count for index in range(count + 1)]
+        self._shares = [slice(*pair) for pair in pairwise(edges)]
+        self.infos: list[Any] = [{}] * len(seeds)
+        self._timeout, self._grace = timeout, _SECONDS_TO_START
+        packed = pack_with_env(source, source)
+        self._processes = Processes(_Share, count, name="env_processes")
+        self.close = weakref.finalize(self, self._processes.close)  # also for a dropped run
+        for index, share in enumerate(self._shares):
+            self._processes.start(index, packed, seeds[share])
+
+    def observe_as(self, space: gymnasium.Space) -> None:
+        self._call("observe_as", dict.fromkeys(range(len(self._shares)), (space,)))
+
+    def reset(self, rows: np.ndarray) -> np.ndarray:
+        own = (rows[(one.start <= rows) & (rows < one.stop)] - one.start for one in self._shares)
+        asked = {index: (some,) for index, some in enumerate(own) if len(some)}
+        observations = np.concatenate(self._call("reset", asked))
+        self._grace = 0
+        return observations
+
+    def step(self, actions: np.ndarray, running: np.ndarray | None) -> tuple[np.ndarray, ...]:
+        asked = {
+            index: (actions[share], None if running is None else running[share])
+            for index, share in enumerate(self._shares)
+        }
+        return tuple(map(np.concatenate, zip(*self._call("step", asked), strict=True)))
+
+    def _call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
+        """The results of those processes, in their order."""
+        if not self.close.alive:
+            raise UsageError("The environments' processes have ended. Training starts new ones.")
+        results: dict[int, Any] = {}
+        try:
+            for index, given in arguments.items():
+                self._processes.request(index, pack((method, given)))
+            while late := arguments.keys() - results.keys():
+                index, answer = self._receive(min(late))
+                results[index], self.infos[self._shares[index]] = answer
+        except BaseException:
+            self.close()  # or the next call would get this one's answers
+            raise
+        return [results[index] for index in arguments]
+
+    def _receive(self, late: int) -> tuple[int, Any]:
+        try:
+            index, message = self._processes.receive(seconds := self._timeout() + self._grace)
+        except TimeoutError:
+            raise WorkerError(
+                f"{self._name(late)} has not answered for {seconds:g} seconds, so training has "
+                "stopped. If the environment is only slow, raise env_timeout."
+            ) from None
+        if isinstance(message, str):
+            raise WorkerError(
+                f"{self._name(index)} {message}. The usual causes are a full memory and a crash "
+                "inside the environment."
+            )
+        if isinstance(answer := unpack(message), Failure):
+            raise answer.error(self._name(index))
+        return index, answer
+
+    def _name(self, index: int) -> str:
+        first, last = self._shares[index].start, self._shares[index].stop - 1
+        copies = f"copy {first}" if first == last else f"copies {first} to {last}"
+        return f"Environment process {index}, with {copies},"
+
+
+class _Share:
+    """What one process holds. Bytes come in and bytes go out, and it never raises."""
+
+    def __init__(self, packed: bytes, seeds: Sequence[int]) -> None:
+        self._packed, self._seeds = packed, seeds
+        self._envs: SyncEnvs | None = None
+        self._opened = ExitStack()
+        self.close = self._opened.close
+
+    def work(self, message: bytes) -> bytes:
+        try:
+            self._envs = self._envs or self._open()
+            method, arguments = unpack(message)
+            result = getattr(self._envs, method)(*arguments)
+            infos = [{k: one[k] for k in _READ if k in (one or ())} for one in self._envs.infos]
+            return pack((result, infos))
+        except (Exception, SystemExit) as error:
+            return pack(Failure.of(error))
+
+    def _open(self) -> SyncEnvs:
+        seed_process(self._seeds[0])
+        source = unpack_with_env(self._packed)
+        makers = [make_env] + [make_another] * (len(self._seeds) - 1)
+        return SyncEnvs([self._opened.enter_context(make(source)) for make in makers], self._seeds)
