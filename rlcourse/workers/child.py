@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from functools import partial
 from typing import IO
 
 GRACE = 2.0  # seconds to finish the job in hand and close the environment
@@ -32,11 +33,10 @@ def receive(pipe: IO[bytes]) -> bytes | None:
 class _Requests:
     """Counts the requests, and keeps only the newest message."""
 
-    def __init__(self, pipe: IO[bytes], parent: int) -> None:
+    def __init__(self, pipe: IO[bytes]) -> None:
         self._newest, self._waiting = b"", threading.Semaphore(0)
         self._closed = False
         threading.Thread(target=self._listen, args=(pipe,), daemon=True).start()
-        threading.Thread(target=self._watch, args=(parent,), daemon=True).start()
 
     def next(self) -> bytes | None:
         self._waiting.acquire()
@@ -46,21 +46,23 @@ class _Requests:
         while (message := receive(pipe)) is not None:
             self._newest = message
             self._waiting.release()
-        self._end()
-
-    def _watch(self, parent: int) -> None:
-        """The pipe stays open after the parent's death if it has forked in the meantime."""
-        while os.name != "posix" or os.getppid() == parent:
-            time.sleep(0.5)
-        self._end()
-
-    def _end(self) -> None:
         self._closed = True
         self._waiting.release()
-        time.sleep(GRACE)
-        if os.name == "posix":  # it leads a group, with any simulator that it has started
-            os.killpg(os.getpid(), signal.SIGKILL)
-        os._exit(0)
+        _end()
+
+
+def _watch(parent: int) -> None:
+    """The pipe stays open after the parent's death if it has forked in the meantime."""
+    while os.name != "posix" or os.getppid() == parent:
+        time.sleep(0.5)
+    _end()
+
+
+def _end() -> None:
+    time.sleep(GRACE)
+    if os.name == "posix":  # it leads a group, with any simulator that it has started
+        os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(0)
 
 
 def main() -> None:
@@ -70,8 +72,9 @@ def main() -> None:
     os.dup2(2, 1)  # an environment that prints must not write into the results
     if (greeting := receive(requests)) is None or (arguments := receive(requests)) is None:
         return
-    parent, sys.path[:] = pickle.loads(greeting)
-    incoming = _Requests(requests, parent)
+    parent, lockstep, sys.path[:] = pickle.loads(greeting)
+    threading.Thread(target=_watch, args=(parent,), daemon=True).start()
+    next_request = partial(receive, requests) if lockstep else _Requests(requests).next
 
     gc.disable()  # what importing PyTorch makes is there to stay, and slow to search for garbage
     kind, *given = pickle.loads(arguments)
@@ -79,7 +82,7 @@ def main() -> None:
     gc.enable()
     worker = kind(*given)
     try:
-        while (message := incoming.next()) is not None:
+        while (message := next_request()) is not None:
             send(results, worker.work(message))
     except BrokenPipeError:
         pass

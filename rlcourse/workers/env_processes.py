@@ -3,6 +3,7 @@
 Gymnasium's `AsyncVectorEnv` would run a user's script again in each, and has one for each copy.
 """
 
+import pickle
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -37,50 +38,48 @@ class ProcessEnvs:
         self.infos: list[Any] = [{}] * len(seeds)
         self._timeout, self._grace = timeout, _SECONDS_TO_START
         packed = pack_with_env(source, source)
-        self._processes = Processes(_Share, count, name="env_processes")
+        self._processes = Processes(_Share, count, lockstep=True)
         self.close = weakref.finalize(self, self._processes.close)  # also for a dropped run
         for index, share in enumerate(self._shares):
             self._processes.start(index, packed, seeds[share])
 
     def observe_as(self, space: gymnasium.Space) -> None:
-        self._call("observe_as", dict.fromkeys(range(len(self._shares)), (space,)))
+        self._call(dict.fromkeys(range(len(self._shares)), pack(("observe_as", space))))
 
     def reset(self, rows: np.ndarray) -> np.ndarray:
         own = (rows[(one.start <= rows) & (rows < one.stop)] - one.start for one in self._shares)
-        asked = {index: (some,) for index, some in enumerate(own) if len(some)}
-        observations = np.concatenate(self._call("reset", asked))
+        asked = {i: pickle.dumps(("reset", some)) for i, some in enumerate(own) if len(some)}
+        observations = np.concatenate(self._call(asked))
         self._grace = 0
         return observations
 
     def step(self, actions: np.ndarray, running: np.ndarray | None) -> tuple[np.ndarray, ...]:
-        asked = {
-            index: (actions[share], None if running is None else running[share])
-            for index, share in enumerate(self._shares)
-        }
-        return tuple(map(np.concatenate, zip(*self._call("step", asked), strict=True)))
+        asked = {}
+        for index, share in enumerate(self._shares):
+            moving = None if running is None else running[share]
+            asked[index] = pickle.dumps(("step", _plain(actions[share]), moving))
+        seen, outcomes = zip(*self._call(asked), strict=True)
+        rewards, terminated, truncated, scores = np.concatenate(outcomes, 1)
+        successors = np.concatenate([np.ndarray(*rows) for rows in seen])
+        return successors, rewards, terminated > 0, truncated > 0, scores
 
-    def _call(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> list[Any]:
-        """The results of those processes, in their order."""
+    def _call(self, requests: Mapping[int, bytes]) -> list[Any]:
         if not self.close.alive:
             raise UsageError("The environments' processes have ended. Training starts new ones.")
-        results: dict[int, Any] = {}
         try:
-            for index, given in arguments.items():
-                self._processes.request(index, pack((method, given)))
-            while late := arguments.keys() - results.keys():
-                index, answer = self._receive(min(late))
-                results[index], self.infos[self._shares[index]] = answer
+            for index, request in requests.items():
+                self._processes.request(index, request)
+            return [self._result(index) for index in requests]
         except BaseException:
             self.close()  # or the next call would get this one's answers
             raise
-        return [results[index] for index in arguments]
 
-    def _receive(self, late: int) -> tuple[int, Any]:
+    def _result(self, index: int) -> Any:
         try:
-            index, message = self._processes.receive(seconds := self._timeout() + self._grace)
+            message = self._processes.answer(index, seconds := self._timeout() + self._grace)
         except TimeoutError:
             raise WorkerError(
-                f"{self._name(late)} has not answered for {seconds:g} seconds, so training has "
+                f"{self._name(index)} has not answered for {seconds:g} seconds, so training has "
                 "stopped. If the environment is only slow, raise env_timeout."
             ) from None
         if isinstance(message, str):
@@ -90,12 +89,18 @@ class ProcessEnvs:
             )
         if isinstance(answer := unpack(message), Failure):
             raise answer.error(self._name(index))
-        return index, answer
+        result, self.infos[self._shares[index]] = answer
+        return result
 
     def _name(self, index: int) -> str:
         first, last = self._shares[index].start, self._shares[index].stop - 1
         copies = f"copy {first}" if first == last else f"copies {first} to {last}"
         return f"Environment process {index}, with {copies},"
+
+
+def _plain(array: np.ndarray) -> tuple[Any, ...]:
+    """The arguments of `np.ndarray`, which are pickled several times as fast as the array."""
+    return array.shape, array.dtype.str, bytearray(array.tobytes())
 
 
 class _Share:
@@ -110,10 +115,14 @@ class _Share:
     def work(self, message: bytes) -> bytes:
         try:
             self._envs = self._envs or self._open()
-            method, arguments = unpack(message)
-            result = getattr(self._envs, method)(*arguments)
+            match unpack(message):
+                case "step", actions, running:
+                    seen, *outcome = self._envs.step(np.ndarray(*actions), running)
+                    result = _plain(seen), np.array(outcome).tolist()
+                case method, argument:
+                    result = getattr(self._envs, method)(argument)
             infos = [{k: one[k] for k in _READ if k in (one or ())} for one in self._envs.infos]
-            return pack((result, infos))
+            return pickle.dumps((result, infos))
         except (Exception, SystemExit) as error:
             return pack(Failure.of(error))
 

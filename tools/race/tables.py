@@ -18,6 +18,7 @@ from rlcourse.display import style
 from rlcourse.sweeps.executor import Executor
 from tools.pages import ROOT, Rows, published_rows, write_table
 from tools.race import sides
+from tools.race.processes import processes
 from tools.race.scripts import scripts
 from tools.runs import SEEDS, in_fresh_processes, result_of
 
@@ -104,11 +105,12 @@ def identical() -> Rows:
 def main() -> None:
     lessons = [lesson for lesson, _ in RACES]
     parser = argparse.ArgumentParser(prog="python -m tools.race", description=__doc__)
-    parser.add_argument("--only", choices=["races", "identical", "scripts"])
+    parser.add_argument("--only", choices=["races", "identical", "scripts", "processes"])
     parser.add_argument("--lessons", nargs="+", choices=set(lessons), help="race only these")
     options = parser.parse_args()
     tables: dict[str, Callable[[], Rows]] = {"races": partial(races, options.lessons or lessons)}
-    tables |= {} if options.lessons else {"identical": identical, "scripts": scripts}
+    if not options.lessons:
+        tables |= {"identical": identical, "scripts": scripts, "processes": processes}
     if not find_spec("stable_baselines3"):
         parser.error('the peer is missing. In the clone: pip install ".[benchmark]"')
     for name in (name for name in tables if options.only in (None, name)):
