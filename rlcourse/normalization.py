@@ -20,6 +20,15 @@ def _precise(values: Tensor) -> Tensor:
     return values.double() if values.is_cpu else values - values.flatten()[0]
 
 
+def _moments(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Each column's variance and mean, in float64 on the CPU. The rows stay on their device."""
+    if rows.is_cpu:
+        return torch.var_mean(rows.double(), 0, correction=0)
+    first = rows[0].float()
+    found = torch.stack([*torch.var_mean(rows - first, 0, correction=0), first]).cpu().double()
+    return found[0], found[1] + found[2]
+
+
 class ObservationNormalizer(nn.Module):
     """Standardises observations by their running mean and variance.
 
@@ -62,8 +71,8 @@ class ObservationNormalizer(nn.Module):
         """Merge a batch [..., D] into the running mean and variance."""
         if not self.size:
             return
-        rows = observations[..., -self.size :].reshape(-1, self.size).cpu().double()
-        variance, mean = torch.var_mean(rows, 0, correction=0)
+        rows = observations[..., -self.size :].reshape(-1, self.size)
+        variance, mean = _moments(rows)
         share = len(rows) / self.count.add_(len(rows))
         gap = mean - self.mean
         self.mean.add_(share * gap)

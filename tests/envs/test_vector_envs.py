@@ -17,6 +17,7 @@ from rlcourse.commands.cli import main
 from rlcourse.display import replay
 from rlcourse.envs import Envs
 from rlcourse.errors import NonFiniteError, UsageError
+from rlcourse.normalization import ObservationNormalizer
 from tests.fake_gpu import fake_gpu, on_gpu
 from tools.gpu.pendulums import Pendulums
 
@@ -348,6 +349,40 @@ def test_the_agent_may_be_anywhere(env, agent):
         env = partial(Counters, NEXT, (2, 3), env)
         run = rlcourse.train("ppo", env, device=agent, total_steps=1, progress=False)
         assert set(run.history.episodes["length"]) == {2, 3}
+
+
+def test_a_dict_with_choices_and_pixels_gives_the_same_rows_on_a_gpu():
+    class Parts(Counters):
+        single_observation_space = spaces.Dict(
+            count=spaces.Discrete(4), pixels=spaces.Box(0, 255, (5, 6, 3), np.uint8)
+        )
+
+        def out(self, tensor):
+            if tensor.ndim == 1:
+                return super().out(tensor)
+            count = tensor[:, 0].long()
+            pixels = count[:, None] + torch.arange(90, device=self.device)
+            parts = {"count": count, "pixels": pixels.byte().view(-1, 5, 6, 3)}
+            return {key: Counters.out(self, part) for key, part in parts.items()}
+
+    def rows(device):
+        envs = Envs(partial(Parts, SAME, (2, 3), device))
+        steps = [(envs.step(torch.tensor([0, 1]))[0], envs.observations) for _ in range(3)]
+        return torch.stack([part for step in steps for part in step])
+
+    with fake_gpu():
+        assert torch.equal(there := rows("cuda"), rows(None))
+    assert there[:, 0, 90:].argmax(1).tolist() == [1, 1, 2, 0, 1, 1]
+
+
+def test_a_normaliser_counts_a_gpus_rows_as_it_does_the_cpus():
+    rows = 1e4 + torch.randn(50, 2, generator=torch.Generator().manual_seed(0))
+    here, there = ObservationNormalizer(2), ObservationNormalizer(2)
+    here.update(rows)
+    with fake_gpu():
+        there.update(rows.to("cuda"))
+    assert torch.allclose(here.mean, there.mean, rtol=0, atol=1e-5)
+    assert torch.allclose(here.variance, there.variance)
 
 
 def test_tens_of_thousands_of_copies():

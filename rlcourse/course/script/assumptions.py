@@ -59,6 +59,7 @@ PARTS = Assumptions(
         "self._mean_square()": 'self.columns["rewards"][: len(self)].square().mean().item()',
         "self.unit": "(float(self.mean_square) ** 0.5 or 1.0)",
         "_activation(config)": "getattr(torch, config.activation)",
+        "_moments(rows)": "torch.var_mean(rows.double(), 0, correction=0)",
         "_precise(advantages)": "advantages.double()",
         "_zeros(capacity, one)": "one.new_zeros(capacity, *one.shape)",
         "_HALF_LOG_2PI": "math.log(2 * math.pi) / 2",
