@@ -55,9 +55,11 @@ def opens_twice(source: EnvSource) -> bool:
     """Whether one process can hold two instances."""
     try:
         with Isolation(0).active(), make_env(source) as first, make_env(source) as second:
-            return bool(checked_reset(first, 0) and checked_reset(second, 1))
+            checked_reset(first, 0)
+            checked_reset(second, 1)
     except Exception:
         return False
+    return True
 
 
 def _disturbs(first: gymnasium.Env, second: gymnasium.Env) -> bool:

@@ -50,9 +50,9 @@ def _rate(steps: int, work: Callable[[], object]) -> float:
 
 def _ours(make: Make, copies: int, steps: int) -> tuple[float, float]:
     """Steps per second of training, and of stepping alone."""
-    settings = _PPO | {"num_envs": copies, "env_processes": PROCESSES, "total_steps": 10**9}
+    settings: dict[str, Any] = _PPO | {"num_envs": copies, "env_processes": PROCESSES}
     actions = torch.randint(2, (steps // copies, copies)).unbind()
-    with closing(rlcourse.start("ppo", make, device="cpu", **settings)) as run:
+    with closing(rlcourse.start("ppo", make, device="cpu", total_steps=10**9, **settings)) as run:
         return (
             _rate(steps, lambda: rlcourse.resume(run, until=run.step + steps, progress=False)),
             _rate(steps, lambda: [run.envs.step(row) for row in actions]),

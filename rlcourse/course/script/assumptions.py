@@ -39,9 +39,7 @@ PARTS = Assumptions(
         "config.normalize_observations": "True",
         "not self.size": "False",
         "others": "0",
-        "observations[..., -self.size:].reshape(-1, self.size).cpu()": (
-            "observations.flatten(0, -2)"
-        ),
+        "observations[..., -self.size:].reshape(-1, self.size)": ("observations.flatten(0, -2)"),
         "self._choices": "None",
         # No memory, priorities, or parameters with rates of their own.
         "remembers": "False",
