@@ -17,6 +17,8 @@ T = TypeVar("T", bool, int, float, str)
 _KINDS: dict[str, type] = {"bool": bool, "int": int, "float": float, "str": str}
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
+_COMPILED = dict.fromkeys(("discrete_sac", "dqn", "iql", "sac", "td3"), "update")
+_COMPILED |= {"ppo": "ppo_loss"}
 
 
 @dataclass(frozen=True)
@@ -170,6 +172,7 @@ class BaseConfig(metaclass=_WithDefaults):
         choices=("auto", "cpu", "cuda", "mps"),
         fixed=True,
     )
+    compile: bool = setting(False, "Compile the gradient step, which takes a while at first")
     mask_actions: bool = setting(
         False, "Take only the actions that info['action_mask'] allows", fixed=True, needs="masks"
     )
@@ -266,7 +269,9 @@ class BaseConfig(metaclass=_WithDefaults):
 
     def idle_settings(self) -> dict[str, str]:
         """The settings that do nothing, given the others, each with a reason: "with base=a2c"."""
-        return {}
+        return (
+            {} if self.compiled_function() else {"compile": "in a lesson that cannot be compiled"}
+        )
 
     # What a run asks of its config, so that it need not know the kinds of lesson.
 
@@ -276,6 +281,10 @@ class BaseConfig(metaclass=_WithDefaults):
             raise UsageError(
                 f"{self.lesson} does not learn from demonstrations. Use bc, sqil, dsac or iql."
             )
+
+    def compiled_function(self) -> str:
+        """The name of what `compile` compiles, if anything. See runs/compiling.py."""
+        return _COMPILED.get(self.lesson, "")
 
     def copies_in_run(self) -> int:
         """Parallel environments that `train` is handed."""

@@ -27,7 +27,8 @@ class Adam(nn.Module):
         self._trained = list(parameters)
         self.defaults = {"lr": lr}
         self.param_groups: list[dict[str, Any]] = [{"params": self._trained, "lr": lr}]
-        self.unchecked: list[Tensor] = []  # see `_cancelled`
+        device = self._trained[0].device if self._trained else None
+        self.unchecked = torch.zeros(2, device=device)  # see `_cancelled`
         for index, parameter in enumerate(self._trained):
             self.register_buffer(f"mean_{index}", torch.zeros_like(parameter))
             self.register_buffer(f"square_{index}", torch.zeros_like(parameter))
@@ -40,7 +41,7 @@ class Adam(nn.Module):
     def step(self) -> None:
         found = {i: one.grad for i, one in enumerate(self._trained) if one.grad is not None}
         if found:
-            self._descend(found, torch.zeros(()), self.param_groups[0]["lr"], 0.0)
+            self.descend(found, torch.zeros(()), self.param_groups[0]["lr"], 0.0)
 
     def minimize(self, loss: Tensor, learning_rate: float, max_grad_norm: float = 0.0) -> Tensor:
         """Take one step downhill, and return the gradient's norm before clipping (0: no clip).
@@ -48,7 +49,7 @@ class Adam(nn.Module):
         Parameters that the loss does not depend on stay exactly as they are. So do all of them
         if the loss or its gradient is not finite.
         """
-        return self._descend(self._differentiate(loss), loss, learning_rate, max_grad_norm)
+        return self.descend(self._differentiate(loss), loss, learning_rate, max_grad_norm)
 
     def minimize_sum(
         self, losses: Iterable[Tensor], learning_rate: float, max_grad_norm: float = 0.0
@@ -60,7 +61,7 @@ class Adam(nn.Module):
             values.append(loss.detach())
             for place, part in self._differentiate(loss).items():
                 total[place] = total[place] + part if place in total else part
-        return self._descend(total, torch.stack(values).sum(), learning_rate, max_grad_norm)
+        return self.descend(total, torch.stack(values).sum(), learning_rate, max_grad_norm)
 
     def gradients(self, loss: Tensor, max_grad_norm: float) -> tuple[Gradients, Tensor]:
         """The clipped gradients, by their place in `slots`, and their norm before clipping."""
@@ -78,7 +79,8 @@ class Adam(nn.Module):
         found = _gradients(loss, tuple(self._trained))
         return {i: part.contiguous() for i, part in enumerate(found) if part is not None}
 
-    def _descend(self, found: Gradients, loss: Tensor, rate: float, longest: float) -> Tensor:
+    def descend(self, found: Gradients, loss: Tensor, rate: float, longest: float) -> Tensor:
+        """The step itself, which all the ways above end in."""
         gradients, norm = _clipped(list(found.values()), longest)
         cancel, slots = self._cancelled(loss, norm), self.slots()
         with torch.no_grad():
@@ -86,15 +88,15 @@ class Adam(nn.Module):
         return norm
 
     def _cancelled(self, loss: Tensor, norm: Tensor) -> Tensor | None:
-        """An NVIDIA GPU skips a bad step by itself, and the run raises the error after the update.
+        """A compiled step and an NVIDIA GPU skip a bad step, and the run raises the error later.
 
-        Asking it now would hold Python up. Apple's kernel cannot be told to skip.
+        Asking now would end the graph, or hold Python up. Apple's kernel cannot be told to skip.
         """
-        if norm.is_cpu or norm.device.type != "cuda":
+        if not torch.compiler.is_compiling() and (norm.is_cpu or norm.device.type != "cuda"):
             require_finite(loss.item(), norm.item())
             return None
         both = torch.stack([loss.detach().to(norm), norm])
-        self.unchecked[:] = [sum(self.unchecked, both)]  # a sum stays NaN or infinite
+        self.unchecked.add_(both)  # a sum stays NaN or infinite
         return (~both.isfinite()).any().float()
 
 
@@ -111,14 +113,19 @@ def require_finite(loss: float, norm: float) -> None:
 def _adam_step(
     slots: list[Slot], gradients: list[Tensor], rate: float, cancel: Tensor | None = None
 ) -> None:
-    if cancel:
-        return
-    for (parameter, mean, square, steps), gradient in zip(slots, gradients, strict=True):
-        count = float(steps.add_(1))
-        mean.lerp_(gradient, 1 - 0.9)
-        square.lerp_(gradient.square(), 1 - 0.999)
-        root = (square / (1 - 0.999**count)).sqrt()
-        parameter -= rate * mean / (1 - 0.9**count) / (root + 1e-8)
+    for slot, gradient in zip(slots, gradients, strict=True):
+        parameter, mean, square, steps = slot
+        mean, square = mean.lerp(gradient, 1 - 0.9), square.lerp(gradient.square(), 1 - 0.999)
+        steps = steps + 1
+        root = (square / _weight_so_far(0.999, steps)).sqrt()
+        parameter = parameter - rate * mean / _weight_so_far(0.9, steps) / (root + 1e-8)
+        for old, new in zip(slot, (parameter, mean, square, steps), strict=True):
+            old.copy_(new if cancel is None else torch.where(cancel > 0, old, new))
+
+
+def _weight_so_far(decay: float, steps: Tensor) -> Tensor:
+    """1 - decay ** steps, in a form that float32 rounds well."""
+    return -(steps * math.log(decay)).expm1()
 
 
 @with_shortcut

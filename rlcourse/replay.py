@@ -1,27 +1,29 @@
 """Replay buffers: a fixed number of past rows, drawn uniformly or by priority.
 
-A replay is a module, so an agent that holds one saves it. Its rows stay in the computer's memory,
-and only what is drawn goes to a GPU.
+A replay is a module, so an agent that holds one saves it. On an NVIDIA GPU it lives there, if it
+fits and has no priorities. Otherwise it stays in the computer's memory, and sends what is drawn.
 """
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from rlcourse._util.devices import send
-from rlcourse._util.memory import require_memory
+from rlcourse._util.devices import CPU, has_room, send
+from rlcourse._util.memory import require_memory, untouched_zeros
 from rlcourse.data import Batch, Rollout
 from rlcourse.envs.spaces import blank_action, blank_observation
 from rlcourse.errors import UsageError
+from rlcourse.frames import Frames, frames_in
 from rlcourse.priorities import Priorities, importance_weights
 from rlcourse.returns import reward_offset
 
 _BLOCK = 1024  # rows whose squared rewards are kept as one sum
+_STACKS = ("observations", "next_observations")
 
 
 def check_batch_size(batch_size: int, buffer_size: int) -> None:
@@ -40,34 +42,52 @@ def _require_room(row: Mapping[str, Tensor], capacity: int, priority_exponent: f
     require_memory(size * capacity, f"A replay of {capacity:,} rows", remedy)
 
 
-def _zeros(rows: int, like: Tensor) -> Tensor:
-    """NumPy's take no memory until they are written to."""
-    return torch.from_numpy(np.zeros((rows, *like.shape), like.numpy().dtype))
+def _numbered(saved: Mapping[str, Tensor], frames: Frames) -> dict[str, Tensor]:
+    """What takes the place of the whole stacks that earlier releases saved."""
+    rows, before = len(saved["actions"]), None
+    copies = max([1, *saved["onward"].tolist()]) if "onward" in saved else 256  # any is exact
+    numbers = {name: torch.zeros(rows, frames.depth, dtype=torch.long) for name in _STACKS}
+    for some in torch.arange(rows).roll(-int(saved["added"])).split(copies):  # the oldest first
+        seen, following = (saved[name][None, some] for name in _STACKS)
+        guesses = None if before is None else before[: len(some)]
+        (own,), (before,) = frames.add(seen, following, guesses, lambda: 0)
+        numbers["observations"][some], numbers["next_observations"][some] = own, before
+    return numbers | frames.state()
 
 
 class Replay(nn.Module):
     """Columns shaped like `row`, used as a ring: once it is full, a new row replaces the oldest."""
 
-    stays_on_cpu = True
-
     def __init__(self, row: Mapping[str, Tensor], capacity: int, priority_exponent: float) -> None:
         super().__init__()
         _require_room(row, capacity, priority_exponent)
         self.capacity, self.added = capacity, 0
-        self.columns = {name: _zeros(capacity, one) for name, one in row.items()}
+        self.columns = {name: untouched_zeros(capacity, one) for name, one in row.items()}
         self.priorities = Priorities(capacity, priority_exponent) if priority_exponent else None
+        self.frames: Frames | None = None  # if so, the observations' columns hold their numbers
         self.register_state_dict_post_hook(Replay._save)
         self.register_load_state_dict_pre_hook(Replay._load)
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
+    @property
+    def device(self) -> torch.device:
+        return self.columns["actions"].device
+
+    def move_rows(self, device: torch.device) -> None:
+        held = [*self.columns.values(), *([self.frames.ring] if self.frames else [])]
+        if self.priorities or not has_room(device, sum(tensor.nbytes for tensor in held)):
+            device = CPU
+        for tensor in held:
+            tensor.data = tensor.to(device)
+
     def column(self, name: str) -> Tensor:
         """One column of all stored rows, in no particular order."""
         return self.columns[name][: len(self)]
 
     def store(self, new: Mapping[str, Tensor], priorities: Tensor | None = None) -> None:
-        rows = (self.added + torch.arange(len(new["actions"]), device="cpu")) % self.capacity
+        rows = (self.added + torch.arange(len(new["actions"]), device=self.device)) % self.capacity
         kept = slice(-self.capacity, None)  # if there are more new rows than it holds
         for name, column in self.columns.items():
             column[rows[kept]] = new[name][kept].detach().to(column)
@@ -80,10 +100,14 @@ class Replay(nn.Module):
         self._require_rows()
         if self.priorities is not None:
             return self.priorities.draw(size)
-        return torch.randint(len(self), (size,), device="cpu")
+        return torch.randint(len(self), (size,), device=self.device)
 
     def take(self, rows: Tensor, *names: str) -> dict[str, Tensor]:
-        return {name: send(self.columns[name].index_select(0, rows)) for name in names}
+        return {name: send(self._entries(name, rows)) for name in names}
+
+    def _entries(self, name: str, rows: Tensor) -> Tensor:
+        found = self.columns[name].index_select(0, rows)
+        return self.frames.stacks(found) if self.frames and name in _STACKS else found
 
     def set_priorities(self, rows: Tensor | None, priorities: Tensor) -> None:
         """From now on, draw these rows in proportion to priority ** exponent. Row -1 is skipped."""
@@ -96,7 +120,7 @@ class Replay(nn.Module):
 
     def _filled(self) -> dict[str, Tensor]:
         """By way of NumPy, since PyTorch would save or send all that lies behind a slice."""
-        return {name: torch.from_numpy(self.column(name).numpy()) for name in self.columns}
+        return {k: torch.from_numpy(self.column(k).numpy(force=True)) for k in self.columns}
 
     def _fill(self, rows: Mapping[str, Tensor]) -> None:
         for name in self.columns:
@@ -106,17 +130,22 @@ class Replay(nn.Module):
         counts = {"added": self.added, "capacity": self.capacity}
         state = self._filled() | {k: torch.tensor(v, device="cpu") for k, v in counts.items()}
         state |= self.priorities.state(len(self)) if self.priorities else {}
+        state |= self.frames.state() if self.frames else {}
         destination |= {prefix + name: value for name, value in state.items()}
 
     def _load(self, state_dict: Any, prefix: str, *_: Any) -> None:
         own = [key for key in state_dict if key.startswith(prefix)]
         state = {key.removeprefix(prefix): state_dict.pop(key) for key in own}
+        if self.frames and "frames" not in state:
+            state |= _numbered(state, self.frames)
         if state.keys() != self.state_dict().keys() or state["capacity"] != self.capacity:
             raise ValueError("The saved replay has another size or kind of priority.")
         self.added = int(state["added"])
         self._fill(state)
         if self.priorities:
             self.priorities.restore(state)
+        if self.frames:
+            self.frames.restore(state)
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy, as for a worker, carries only the filled rows."""
@@ -126,7 +155,7 @@ class Replay(nn.Module):
         super().__setstate__(state)
         filled = self.columns
         self.columns = {
-            k: _zeros(self.capacity, v.new_empty(v.shape[1:])) for k, v in filled.items()
+            k: untouched_zeros(self.capacity, v.new_empty(v.shape[1:])) for k, v in filled.items()
         }
         self._fill(filled)
 
@@ -147,14 +176,38 @@ class TransitionReplay(Replay):
         priority_exponent: float = 0.0,
     ) -> None:
         seen, action = blank_observation(observation_space), blank_action(action_space)
+        frames = None
+        if (depth := frames_in(observation_space)) > 1:
+            frames = Frames(depth, len(seen) // depth, capacity)
+            seen = torch.zeros(depth, dtype=torch.long)
         blanks = seen, action, torch.tensor(0.0), seen, torch.tensor(False)
         row = dict(zip(self.FIELDS, blanks, strict=True))
         super().__init__(row, capacity, priority_exponent)
+        self.frames = frames
+        self.held_reward: Any = None  # `typical_reward` as a tensor, while a compiled update runs
         self._forget_squares()
         self.register_load_state_dict_post_hook(TransitionReplay._forget_squares)
 
     def add(self, rollout: Rollout) -> None:
+        rollout = self._with_frames_stored(rollout)
         self.store({name: getattr(rollout, name).flatten(0, 1) for name in self.FIELDS})
+
+    def _with_frames_stored(self, rollout: Rollout) -> Rollout:
+        """If its observations are stacks, the frames' numbers take their place."""
+        if self.frames is None:
+            return rollout
+
+        def oldest() -> int:
+            return int(self.column("observations").min()) if len(self) else 0
+
+        copies = rollout.rewards.shape[1]
+        before = self.columns["next_observations"][self._newest(copies)]
+        stacks = rollout.observations, rollout.next_observations
+        seen, following = self.frames.add(*stacks, before if len(self) >= copies else None, oldest)
+        return replace(rollout, observations=seen, next_observations=following)
+
+    def _newest(self, count: int) -> Tensor:
+        return torch.arange(self.added - count, self.added, device=self.device) % self.capacity
 
     def sample(self, size: int, importance_exponent: float = 1.0) -> Batch:
         rows, weights = self.draw(size), torch.ones(size)
@@ -165,6 +218,8 @@ class TransitionReplay(Replay):
     @property
     def typical_reward(self) -> float:
         """The root mean square of the stored rewards, or 1 while they are all 0."""
+        if self.held_reward is not None:
+            return self.held_reward
         return self._mean_square() ** 0.5 or 1.0
 
     def value_offset(self, gamma: float) -> float:
@@ -181,7 +236,7 @@ class TransitionReplay(Replay):
         """It reads only the blocks that have new rows."""
         new = range(max(self._summed, self.added - self.capacity), self.added)
         for block in {row % self.capacity // _BLOCK for row in new}:
-            rewards = self.column("rewards")[block * _BLOCK : (block + 1) * _BLOCK].double()
+            rewards = self.column("rewards")[block * _BLOCK : (block + 1) * _BLOCK].cpu().double()
             self._squares[block] = rewards.dot(rewards).item()
         self._summed = self.added
         return sum(self._squares) / max(len(self), 1)
@@ -202,8 +257,9 @@ class SequenceReplay(TransitionReplay):
 
     def add(self, rollout: Rollout) -> None:
         """`onward` is how many rows later the episode's next step is stored, or 0 if it ends."""
-        self._end_at_resets(rollout.starts[0].cpu())
+        self._end_at_resets(rollout.starts[0].to(self.device))
         onward = rollout.rewards.shape[1] * ~(rollout.terminated | rollout.truncated)
+        rollout = self._with_frames_stored(rollout)
         new = vars(rollout) | {"onward": onward}
         self.store({name: new[name].flatten(0, 1) for name in self.columns})
 
@@ -213,7 +269,8 @@ class SequenceReplay(TransitionReplay):
         A sequence ends with its episode, or with the newest data. What follows means nothing.
         """
         rows: Any = batch.rows
-        ahead = torch.arange(steps, device="cpu")[:, None] * self.columns["onward"][rows].relu()
+        strides = self.columns["onward"][rows].relu()
+        ahead = torch.arange(steps, device=self.device)[:, None] * strides
         chain = (rows + ahead) % self.capacity  # [steps, B]
         onward = self.columns["onward"][chain]
         ended = (onward <= 0) | (ahead + onward > (self.added - 1 - rows) % self.capacity)
@@ -223,8 +280,7 @@ class SequenceReplay(TransitionReplay):
 
     def _end_at_resets(self, starts: Tensor) -> None:
         """After a reset from outside, as when a run is loaded, the old episodes do not go on."""
-        newest = torch.arange(self.added - len(starts), self.added, device="cpu") % self.capacity
-        self.columns["onward"][newest[starts]] = 0
+        self.columns["onward"][self._newest(len(starts))[starts]] = 0
 
 
 class Memories(NamedTuple):

@@ -182,7 +182,7 @@ def is_faked():
 
 
 @contextmanager
-def fake_gpu(capability=(7, 5), built_for="sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"):
+def fake_gpu(capability=(7, 5), built_for="sm_75 sm_80 sm_86 sm_90 sm_100 sm_120", free_bytes=15e9):
     """Yields the list of calls that have waited for the device. It may be nested."""
     nested = is_faked()
     mode = _ACTIVE[-1] if nested else _FakeTensors()
@@ -193,6 +193,7 @@ def fake_gpu(capability=(7, 5), built_for="sm_75 sm_80 sm_86 sm_90 sm_100 sm_120
             is_available=lambda: True,
             get_arch_list=built_for.split,
             get_device_capability=lambda device=None: capability,
+            mem_get_info=lambda device=None: (free_bytes, 16 * 10**9),
             get_rng_state=lambda device="cuda": mode.generator.get_state(),
             set_rng_state=lambda state, device="cuda": mode.generator.set_state(state),
         ),

@@ -43,9 +43,16 @@ def default(device: torch.device) -> AbstractContextManager[Any]:
 def send(tensor: Tensor) -> Tensor:
     """To the default device, without waiting for an NVIDIA GPU to finish what it has been given."""
     device = torch.empty(0).device  # quicker than asking for it
-    if device.type == "cuda":  # only from pinned memory is the copy sure not to wait
+    if (
+        device.type == "cuda" and tensor.is_cpu
+    ):  # only from pinned memory is the copy sure not to wait
         return tensor.pin_memory().to(device, non_blocking=True)
-    return tensor if device == CPU else tensor.to(device)
+    return tensor if device == CPU and tensor.is_cpu else tensor.to(device)
+
+
+def has_room(device: torch.device, size: int) -> bool:
+    """Whether an NVIDIA GPU can spare that many bytes, and leave enough for training."""
+    return device.type == "cuda" and size <= torch.cuda.mem_get_info(device)[0] / 3
 
 
 def of(agent: nn.Module) -> torch.device:
@@ -58,7 +65,10 @@ def move(agent: nn.Module, device: torch.device) -> None:
 
     Running statistics in float64 stay on the CPU: Apple's GPUs have no such type.
     """
-    for module in (one for one in agent.modules() if not getattr(one, "stays_on_cpu", False)):
+    for module in agent.modules():
+        if callable(own_way := getattr(module, "move_rows", None)):  # a replay may be too large
+            own_way(device)
+            continue
         held = [value for name, value in vars(module).items() if name not in EVERY_MODULES]
         held += [part for value in held if isinstance(value, dict) for part in value.values()]
         loose = [value for value in held if isinstance(value, Tensor)]

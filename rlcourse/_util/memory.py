@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import torch
+from torch import Tensor
 
 from rlcourse.errors import UsageError
 
@@ -42,6 +44,11 @@ def keep_freed_blocks() -> None:
     glibc hands blocks from 128 kB back at once, until it has seen a larger one freed.
     """
     np.empty(8_000_000, np.uint8)
+
+
+def untouched_zeros(rows: int, like: Tensor) -> Tensor:
+    """That many rows like it, on the CPU. NumPy's take no memory until they are written to."""
+    return torch.from_numpy(np.zeros((rows, *like.shape), like.numpy().dtype))
 
 
 def require_memory(size: int, what: str, remedy: str) -> None:

@@ -1,4 +1,4 @@
-"""Faster routes through PyTorch's private names. No other module may use one.
+"""Faster routes through PyTorch's private names. Only `tracing` uses any others.
 
 At our sizes PyTorch's public wrappers take longer than the arithmetic. Each shortcut stands in for
 a plain function, and is taken only if it gives the same results on this version of PyTorch.
@@ -135,6 +135,7 @@ def fastest(plain: Callable[..., Any]) -> Callable[..., Any]:
 def with_shortcut(plain: Function) -> Function:
     @wraps(plain)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        return fastest(plain)(*arguments, **keywords)
+        chosen = plain if torch.compiler.is_compiling() else fastest(plain)
+        return chosen(*arguments, **keywords)
 
     return cast(Function, call)

@@ -132,14 +132,18 @@ class History:
         return [name for name in self.metrics if name not in COLUMNS["metrics"]]
 
 
-def fetch(metrics: Mapping[str, Any], agent: nn.Module, device: torch.device) -> dict[str, float]:
-    """The metrics as floats, in one trip from a GPU. Raises if that has skipped a bad step."""
+def fetch(
+    metrics: Mapping[str, Any], agent: nn.Module, device: torch.device, compiled: bool = False
+) -> dict[str, float]:
+    """The metrics as floats, in one trip from a GPU. Raises if a bad step has been skipped."""
     found = {k: v.detach() if isinstance(v, Tensor) else v for k, v in metrics.items()}
-    if device.type != "cpu":
+    if compiled or device.type != "cpu":
         away = {k: v for k, v in found.items() if isinstance(v, Tensor) and not v.is_cpu}
-        steps = [m.unchecked.pop() for m in agent.modules() if isinstance(m, Adam) and m.unchecked]
+        steps = [module.unchecked for module in agent.modules() if isinstance(module, Adam)]
         parts = [*(value.float().reshape(1) for value in away.values()), *steps]
         numbers = iter(torch.cat(parts).tolist() if parts else ())
+        for sums in steps:
+            sums.zero_()
         found |= {name: next(numbers) for name in away}
         for loss in numbers:
             require_finite(loss, next(numbers))

@@ -22,7 +22,7 @@ from rlcourse.runs.kinds import Task, kind_of
 from rlcourse.runs.registry import Lesson
 from rlcourse.runs.storage import Saved, first_settings
 
-FREE_TO_CHANGE = ("total_steps", "device", "ray_address", "eval_every", "env_timeout")
+FREE_TO_CHANGE = ("total_steps", "device", "compile", "ray_address", "eval_every", "env_timeout")
 
 
 @dataclass(frozen=True)

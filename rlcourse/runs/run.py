@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from rlcourse.data import Progress
 from rlcourse.demos.loading import DemoSource
 from rlcourse.envs.spec import id_of, split_kwargs
 from rlcourse.errors import NonFiniteError, UsageError
-from rlcourse.runs import limits, parameter_check, placement, storage, unused_settings
+from rlcourse.runs import compiling, limits, parameter_check, placement, storage, unused_settings
 from rlcourse.runs.evaluation import Evaluation
 from rlcourse.runs.history import History, fetch
 from rlcourse.runs.kinds import Task, kind_of
@@ -52,6 +53,7 @@ class Run:
         self.changes: list[dict[str, Any]] = saved.changes if saved else []
         self.interrupted = False
         self._updates: Iterator[Progress] | None = None
+        self._compiled: compiling.Compiled | None = None
         self._needs_reset = False
         self._isolation = Isolation(
             self._seed_for(Purpose.TRAINING), one_thread=config.keeps_one_thread()
@@ -65,7 +67,7 @@ class Run:
             self.device = self.placement.device
             self.cannot_train = self._task.cannot_train  # why not
             if not saved:  # which may only be wanted for acting, on a smaller machine
-                self._refuse_if_too_large(config)
+                self._refuse_config(config)
             self.agent = lesson.Agent(*self._task.agent_arguments, config)
         self._targets = parameter_check.targets(self.agent)
         keep_freed_blocks()
@@ -84,8 +86,9 @@ class Run:
         """A run that is loaded starts new episodes, from new streams so that it repeats nothing."""
         return derive_seed(self.seed, purpose, self.history.metrics.rows)
 
-    def _refuse_if_too_large(self, config: BaseConfig) -> None:
+    def _refuse_config(self, config: BaseConfig) -> None:
         self._task.refuse_if_too_large(config, self.device == devices.CPU)
+        compiling.refuse(config, self.origin.lesson.train, self.device)
 
     @property
     def folder(self) -> Path | None:
@@ -157,18 +160,21 @@ class Run:
     def _refuse_to_train(self) -> None:
         if self.cannot_train:
             raise UsageError(self.cannot_train)
-        self._refuse_if_too_large(self.config)
+        self._refuse_config(self.config)
         parameter_check.refuse(self.agent, self._targets)
         if self.config.holds_processes():
             refuse_patches()
 
     def _update(self) -> Progress | None:
-        began = time.perf_counter()
+        began, compiles = time.perf_counter(), self.config.compile
+        if compiles and not self._compiled:
+            self._compiled = compiling.Compiled(self.config, self.origin.lesson.train, self.device)
         try:
             with (
                 self._isolation.active(),
                 devices.default(self.device),
                 limits.explaining_memory(self.config),
+                self._compiled.active(self.agent) if self._compiled else nullcontext(),
             ):
                 if self._task.make_ready(
                     self._needs_reset, lambda: self._seed_for(Purpose.ENVIRONMENTS)
@@ -180,7 +186,8 @@ class Run:
                 if (progress := next(self._updates, None)) is None:
                     self._updates = None
                     return None
-                progress = Progress(progress.step, fetch(progress.metrics, self.agent, self.device))
+                metrics = fetch(progress.metrics, self.agent, self.device, compiles)
+                progress = Progress(progress.step, metrics)
         except BaseException:
             # The generator is dead, and some environments may have stepped while others have not.
             self._updates, self._needs_reset = None, True
@@ -206,10 +213,10 @@ class Run:
         unused_settings.refuse_change(self.config, settings, self.envs)
         config = self.config.changed(**settings)
         if changed := config.differences(self.config):
-            self._refuse_if_too_large(config)
+            self._refuse_config(config)
             before = self.config.differences(config)
             self.changes.append({"step": self.step, "from": before, "to": changed})
-            self.config = config
+            self.config, self._compiled = config, None
             self._task.configure(config)
             self._end_updates()
 

@@ -377,7 +377,7 @@ def effect(setup, changes, code=None):
 
 
 # The tests of devices, masks, evaluations, imitation, bases, workers and Ray look at these.
-ELSEWHERE = {"device", "mask_actions", "eval_every", "eval_episodes", "eval_greedy"}
+ELSEWHERE = {"device", "compile", "mask_actions", "eval_every", "eval_episodes", "eval_greedy"}
 ELSEWHERE |= {"watch_steps", "base", "backend", "queue_size", "ray_address"}
 ELSEWHERE |= {"env_processes", "env_timeout"}
 SHOWN |= {(lesson, "num_envs") for lesson in ["bc", *OFFLINE]}  # they learn from no copy

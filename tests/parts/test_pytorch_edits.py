@@ -108,7 +108,7 @@ def test_a_layer_that_no_optimiser_holds_is_named():
         rlcourse.train(edited(False), progress=False, **SMALL)
 
 
-def test_only_one_module_uses_private_names_of_pytorch():
+def test_only_two_modules_use_private_names_of_pytorch():
     private = {name for owner in (torch, nn.Linear(1, 1)) for name in dir(owner)}
     private = {name for name in private if name.startswith("_") and not name.endswith("__")}
     users = set()
@@ -120,7 +120,7 @@ def test_only_one_module_uses_private_names_of_pytorch():
             own = ast.unparse(node) == "self._tensor" if name else False
             if (name in private and of_a_module and not own) or module.startswith("torch._"):
                 users.add(path.name)
-    assert users == {"shortcuts.py"}
+    assert users == {"shortcuts.py", "tracing.py"}
 
 
 @pytest.mark.parametrize("lesson", ["ppo", "sac"])

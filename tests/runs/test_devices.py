@@ -20,9 +20,10 @@ from rlcourse.commands.cli import main
 from rlcourse.course import LESSONS, SPECS
 from rlcourse.course.classroom.notebooks import code_cells
 from rlcourse.display import replay
-from rlcourse.lessons import a2c, impala, ppo
+from rlcourse.lessons import a2c, dqn, impala, ppo
 from rlcourse.runs.registry import find_lesson
 from tests.fake_gpu import Misplaced, SameDraws, fake_gpu, is_faked
+from tests.parts.test_frames import stacked_screens
 from tests.tasks import (
     GAMERS,
     MODELLERS,
@@ -68,7 +69,7 @@ def steering():
 
 ON_GPU = [lesson for lesson in LESSONS if not find_lesson(lesson).Config.cpu_only]
 CASES = [(lesson, task_for(lesson), {}) for lesson in ON_GPU]
-CASES += [("td3", steering, {})]
+CASES += [("td3", steering, {}), ("dqn", stacked_screens, {"buffer_size": 200})]
 MORE = [
     (x, steering, {})
     for x in ON_GPU
@@ -149,6 +150,23 @@ def test_actors_stay_on_the_cpu(gpu, backend):
         **SMALL,
     )
     assert weights(run.agent).device.type == gpu
+
+
+@pytest.mark.parametrize(
+    ("free_bytes", "settings", "where"),
+    [(1e9, {}, "cuda"), (1e4, {}, "cpu"), (1e9, {"priority_exponent": 0.5}, "cpu")],
+)
+def test_a_replay_lives_on_the_gpu_if_it_fits_and_has_no_priorities(free_bytes, settings, where):
+    with fake_gpu(free_bytes=free_bytes) as waits:
+        run = rlcourse.train("dqn", stacked_screens, progress=False, **small("dqn") | settings)
+        replay = run.agent.replay
+        assert {one.device.type for one in (*replay.columns.values(), replay.frames.ring)} == {
+            where
+        }
+        waits.clear()
+        with run.device:
+            assert dqn.draw_batch(run.agent, run.config).next_observations.device.type == "cuda"
+        assert not waits
 
 
 def test_a_gpu_run_has_random_numbers_of_its_own(gpu):
