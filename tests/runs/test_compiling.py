@@ -9,6 +9,7 @@ from types import FunctionType
 import pytest
 import torch
 from torch._dynamo.backends.debugging import aot_eager
+from torch._dynamo.utils import counters
 
 import rlcourse
 from rlcourse import NonFiniteError, UsageError
@@ -113,6 +114,15 @@ def test_with_pytorchs_own_compiler_and_then_saved_and_exported(tmp_path):
     assert dqn.update.__name__ == "update"
     pytest.importorskip("onnxscript")
     run.export(tmp_path / "policy.onnx")
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no cuda GPU here")
+@pytest.mark.parametrize("lesson", ["sac", "ppo", "dqn"])
+def test_a_real_gpu_replays_cuda_graphs_and_learns_the_same(lesson, tmp_path):
+    skipped = counters["inductor"]["cudagraph_skips"]
+    both_ways(lesson, tmp_path, CASES[lesson][0] | {"device": "cuda"})
+    assert counters["inductor"]["cudagraph_skips"] == skipped
 
 
 def with_update(update, **settings):

@@ -11,7 +11,7 @@ import torch
 from rlcourse._util import devices
 from rlcourse.lessons import ppo
 from tests.fake_gpu import fake_gpu
-from tools.gpu import rates, report
+from tools.gpu import compiling, rates, report
 from tools.pages import ROOT
 
 TINY = rates.Row("ppo", "CartPole-v1", {"hidden_size": 8, "num_envs": 2, "rollout_steps": 8})
@@ -65,6 +65,21 @@ def test_the_peer_gets_the_same_run_and_its_own_columns(monkeypatch):
         assert cells(report.table([TINY], "cuda", seconds=1e-6))[2][4:] == ["1,000", "2,000"]
 
 
+def test_the_targets_are_compiled_and_the_pendulums_live_on_the_gpu(monkeypatch):
+    cheetah, pendulums = rates.targets()
+    assert cheetah.settings["compile"] and pendulums.settings["compile"]
+    assert cheetah.name == "sac HalfCheetah-v5, compiled (target: 4 times Stable-Baselines3)"
+    plain = {"compile": False, "hidden_size": 8, "rollout_steps": 1, "epochs": 1}
+    with fake_gpu():
+        cells = report.timed(pendulums._replace(settings=pendulums.settings | plain), ["cuda"], 1e-6)
+    assert float(cells[2].replace(",", "")) > 0 and cells[3] == ""
+
+
+def test_compiled_is_compared_with_plain(monkeypatch):
+    monkeypatch.setattr(rates, "ours", lambda row, *_: (3000 if row.settings["compile"] else 2000, 0))
+    assert compiling.compared(TINY, "cpu", 1)[1:5] == ["8", "2,000", "3,000", "1.50"]
+
+
 @pytest.mark.slow
 def test_stable_baselines3_is_timed():
     pytest.importorskip("stable_baselines3")
@@ -82,12 +97,13 @@ def test_wrong(): assert False
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("mark", "passes", "summary"),
-    [("cuda", False, "2 failed, 2 passed"), ("mps", True, "2 passed")],
+    [("cuda", False, "3 failed, 3 passed"), ("mps", True, "3 passed")],
 )
 def test_the_verdict_is_pytests_on_that_gpu(mark, passes, summary, tmp_path, monkeypatch):
-    for name in ("tests/runs/test_devices.py", "tests/parts/test_synchronisation.py"):
+    for name in ("runs/test_devices", "runs/test_compiling", "parts/test_synchronisation"):
+        name = f"tests/{name}.py"
         assert (report.ROOT / name).exists()
-        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(TESTS.format(mark))
     monkeypatch.setattr(report, "ROOT", tmp_path)
     monkeypatch.setenv("PYTEST_XDIST_AUTO_NUM_WORKERS", "1")

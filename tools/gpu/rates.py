@@ -1,23 +1,33 @@
 """The runs that the report times, and the course's steps per second in them."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
 
 import rlcourse
 from rlcourse.course import SPECS
 from rlcourse.course.classroom.notebooks import code_cells
+from tools.gpu.pendulums import Pendulums
 from tools.outputs import LARGER_RUN
 from tools.pages import ROOT
+
+PENDULUMS = "4,096 Pendulums on the device"
 
 
 class Row(NamedTuple):
     lesson: str
     task: str
     settings: dict[str, Any]
+    target: str = ""  # what it should reach on a GPU
+
+    @property
+    def name(self) -> str:
+        compiled = f", compiled (target: {self.target})" if self.target else ""
+        return f"{self.lesson} {self.task}{compiled}"
 
 
 def larger_runs() -> Iterator[Row]:
@@ -32,11 +42,21 @@ def larger_runs() -> Iterator[Row]:
                 yield Row(lesson, task, settings)
 
 
-def widths() -> Iterator[Row]:
+def widths(sizes: Sequence[int] = (64, 256, 512)) -> Iterator[Row]:
     """The presets with wider and wider layers, to find where a GPU begins to pay."""
     for lesson in ("ppo", "sac"):
-        for units in (64, 256, 512):
+        for units in sizes:
             yield Row(lesson, "Pendulum-v1", {"hidden_size": units})
+
+
+def targets() -> Iterator[Row]:
+    """What `compile=True` is meant to reach on an NVIDIA GPU."""
+    (cheetah,) = (row for row in larger_runs() if row.lesson == "sac")
+    settings = cheetah.settings | {"compile": True}
+    yield cheetah._replace(settings=settings, target="4 times Stable-Baselines3")
+    settings = {"compile": True, "rollout_steps": 32, "minibatch_size": 32_768, "epochs": 4}
+    settings |= {"activation": "relu", "gamma": 0.97, "lam": 0.8, "entropy_weight": 0.0}
+    yield Row("ppo", PENDULUMS, settings, "2,000,000")
 
 
 def for_timing(row: Row) -> Row:
@@ -72,7 +92,8 @@ class Stopwatch:
 
 def ours(row: Row, device: str, seconds: float) -> tuple[float, dict[str, Any]]:
     """Environment steps per second, and all the settings of the run."""
-    with closing(rlcourse.start(row.lesson, row.task, device=device, **row.settings)) as run:
+    task = partial(Pendulums, 4096, device) if row.task == PENDULUMS else row.task
+    with closing(rlcourse.start(row.lesson, task, device=device, **row.settings)) as run:
         watch = Stopwatch(seconds, getattr(run.config, "warmup_steps", 0))
         for progress in run:  # whose metrics have been read back, so the GPU has finished
             if watch.finished(progress.step):

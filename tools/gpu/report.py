@@ -1,6 +1,6 @@
 """Test the course on this machine's GPU, time it there and on the CPU, and write one table.
 
-It takes about five minutes. Use a quiet machine.
+It takes five minutes, and more to compile. Use a quiet machine.
 """
 
 import argparse
@@ -39,6 +39,7 @@ def device_tests(gpu: str) -> tuple[bool, str]:
     """Whether they pass on that GPU, and pytest's summary."""
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short"]
     command += ["tests/runs/test_devices.py", "tests/parts/test_synchronisation.py"]
+    command += ["tests/runs/test_compiling.py"]
     command += ["-o", "addopts=", "-p", "no:nbval", "-m", gpu, "-n", "auto", "--maxprocesses=8"]
     done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
     print(done.stdout, flush=True)
@@ -52,13 +53,13 @@ def timed(row: rates.Row, places: list[str], seconds: float) -> list[str]:
     try:
         found = [rates.ours(row, device, seconds) for device in places]
     except UsageError as error:  # such as a missing package
-        return [f"{row.lesson} {row.task}", "", str(error), *[""] * (2 * len(places) - 1)]
+        return [row.name, "", str(error), *[""] * (2 * len(places) - 1)]
     settings, theirs = found[0][1], [""] * len(places)
-    if row.lesson in _PEERS and find_spec("stable_baselines3"):
+    if row.lesson in _PEERS and row.task != rates.PENDULUMS and find_spec("stable_baselines3"):
         peer = import_module("tools.gpu.peer")
         theirs = [f"{peer.rate(row, settings, device, seconds):,.0f}" for device in places]
     own = [f"{rate:,.0f}" for rate, _ in found]
-    return [f"{row.lesson} {row.task}", str(settings["hidden_size"]), *own, *theirs]
+    return [row.name, str(settings["hidden_size"]), *own, *theirs]
 
 
 def table(rows: list[rates.Row], gpu: str | None, seconds: float = SECONDS) -> str:
@@ -83,7 +84,8 @@ def main() -> None:
     print(first := machine(gpu), flush=True)
     skipped = f"The device tests were not run, because {absence('auto')}."
     passed, tests = device_tests(gpu) if gpu else (True, skipped)
-    report = f"{first} {tests}\n\n{table([*rates.larger_runs(), *rates.widths()], gpu)}\n"
+    rows = [*rates.larger_runs(), *rates.widths(), *(rates.targets() if gpu == "cuda" else ())]
+    report = f"{first} {tests}\n\n{table(rows, gpu)}\n"
     out.write_text(report, encoding="utf-8")
     print(f"\n{report}\nWritten to {out}.")
     sys.exit(not passed)
