@@ -113,19 +113,15 @@ def require_finite(loss: float, norm: float) -> None:
 def _adam_step(
     slots: list[Slot], gradients: list[Tensor], rate: float, cancel: Tensor | None = None
 ) -> None:
-    for slot, gradient in zip(slots, gradients, strict=True):
+    counts = torch.stack([slot[3] for slot in slots]) + 1
+    # 1 - decay ** count. In one table, or compiled code would work it out again for every weight.
+    weights = torch.stack([-(counts * math.log(decay)).expm1() for decay in (0.9, 0.999)], dim=1)
+    for slot, gradient, (first, second) in zip(slots, gradients, weights, strict=True):
         parameter, mean, square, steps = slot
         mean, square = mean.lerp(gradient, 1 - 0.9), square.lerp(gradient.square(), 1 - 0.999)
-        steps = steps + 1
-        root = (square / _weight_so_far(0.999, steps)).sqrt()
-        parameter = parameter - rate * mean / _weight_so_far(0.9, steps) / (root + 1e-8)
-        for old, new in zip(slot, (parameter, mean, square, steps), strict=True):
+        parameter = parameter - rate / first * mean / ((square / second).sqrt() + 1e-8)
+        for old, new in zip(slot, (parameter, mean, square, steps + 1), strict=True):
             old.copy_(new if cancel is None else torch.where(cancel > 0, old, new))
-
-
-def _weight_so_far(decay: float, steps: Tensor) -> Tensor:
-    """1 - decay ** steps, in a form that float32 rounds well."""
-    return -(steps * math.log(decay)).expm1()
 
 
 @with_shortcut

@@ -1,4 +1,4 @@
-"""`compile=True`: while a run trains, one of its lesson's functions gives way to a compiled twin.
+"""`compile=True`: while a run trains, one of its lesson's functions is called in compiled form.
 
 That is `update`, if it takes one gradient step: then the losses, their gradients, the optimisers
 and the target networks are one graph. Otherwise it is the loss, which makes a graph forwards and
@@ -63,38 +63,40 @@ class Compiled:
         self._name, self._device = config.compiled_function(), device
         self._scope = _scope_of(self._name, train)
         self._plain, self._is_update = self._scope[self._name], self._name == "update"
-        self._graph = as_one_graph(_update if self._is_update else _call, device)
-        self._descent = as_one_graph(_call, device)
+        self._graph = as_one_graph(_traced, device)
+        self._descent = as_one_graph(Adam.descend, device)
         self._numbers: dict[object, Tensor] = {}
 
     @contextmanager
     def active(self, agent: nn.Module) -> Iterator[None]:
         with tracing(self._name), ExitStack() as stack:
-            stack.enter_context(_replaced(self._scope, {self._name: self._twin}))
+            stack.enter_context(_replaced(self._scope, {self._name: self._call}))
             for part in () if self._is_update else agent.modules():
                 if isinstance(part, Adam):
                     descend = partial(self._descend, part)
                     stack.enter_context(_replaced(vars(part), {"descend": descend}))
             yield
 
-    def _twin(self, agent: Any, *arguments: Any, **keywords: Any) -> Any:
+    def _call(self, agent: Any, *arguments: Any, **keywords: Any) -> Any:
         torch.compiler.cudagraph_mark_step_begin()
         arguments = tuple(self._argument(*pair) for pair in enumerate(arguments))
         keywords = {name: self._argument(name, value) for name, value in keywords.items()}
-        with self._numbers_as_tensors(agent):
-            if not self._is_update:
-                return _each(torch.clone, self._graph(self._plain, agent, *arguments, **keywords))
-            counter = vars(agent).get("updates")
-            result, added = self._graph(self._plain, counter, agent, *arguments, **keywords)
-        if counter is not None:
-            agent.updates = counter + added
+        counter, added = vars(agent).get("updates"), 0
+        try:
+            with self._numbers_as_tensors(agent):
+                result, added = self._graph(
+                    self._plain, self._is_update, counter, agent, arguments, keywords
+                )
+        finally:
+            if counter is not None:
+                agent.updates = counter + added
         return _each(torch.clone, result)
 
     def _descend(
         self, adam: Adam, found: Gradients, loss: Tensor, rate: Any, longest: float
     ) -> Tensor:
         rate = self._argument("the optimiser's rate", rate)
-        return self._descent(Adam.descend, adam, found, loss.detach(), rate, longest).clone()
+        return self._descent(adam, found, loss.detach(), rate, longest).clone()
 
     def _argument(self, place: object, value: Any) -> Any:
         return self._as_tensor(place, value) if isinstance(value, float) else value
@@ -143,25 +145,21 @@ def _replaced(names: dict[str, Any], new: dict[str, Any]) -> Iterator[None]:
         names |= old
 
 
-def _call(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-    return function(*arguments, **keywords)
-
-
-def _update(
-    update: Callable[..., Any], counter: int | None, agent: Any, *arguments: Any, **keywords: Any
+def _traced(
+    function: Any, detached: bool, counter: int | None, agent: Any, arguments: Any, keywords: Any
 ) -> tuple[Any, int]:
     """Its result, and how far it has counted `agent.updates`.
 
-    Each branch on that counter gets a graph. The count itself must not leave the graph, or each
-    value would get a CUDA graph of its own.
+    Each branch on that counter gets a graph. The count itself must not pass through the graph, or
+    each of its values would get a CUDA graph of its own.
     """
+    added = 0
     if counter is not None:
         agent.updates = counter
-    result = _each(torch.detach, update(agent, *arguments, **keywords))
-    if counter is None:
-        return result, 0
-    added, agent.updates = operator.index(agent.updates - counter), 0
-    return result, added
+    result = function(agent, *arguments, **keywords)
+    if counter is not None:
+        added, agent.updates = operator.index(agent.updates - counter), 0
+    return _each(torch.detach, result) if detached else result, added
 
 
 def _each(change: Callable[[Tensor], Tensor], result: Any) -> Any:

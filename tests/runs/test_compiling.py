@@ -2,7 +2,6 @@
 
 import logging
 import math
-from contextlib import nullcontext
 from functools import partial
 from types import FunctionType
 
@@ -13,6 +12,7 @@ from torch._dynamo.utils import counters
 
 import rlcourse
 from rlcourse import NonFiniteError, UsageError
+from rlcourse._util import devices
 from rlcourse.commands.cli import main
 from rlcourse.course import LESSONS
 from rlcourse.lessons import a2c, dqn, ppo, sac
@@ -81,8 +81,7 @@ def both_ways(lesson, folder, settings):
     runs = [rlcourse.load(folder) for _ in range(2)]
     for one, compiles in zip(runs, (False, True), strict=True):
         one.saver.folder = None
-        with torch.device("cpu") if lesson == "ppo" else nullcontext():  # as a GPU's run does
-            rlcourse.resume(one, compile=compiles, progress=False)
+        rlcourse.resume(one, compile=compiles, progress=False)
     plain, compiled = (weights(one.agent) - weights(run.agent) for one in runs)
     assert (compiled - plain).norm() < 0.01 * plain.norm()
     for name in runs[0].history.diagnostics:
@@ -99,7 +98,11 @@ def test_every_lesson_that_takes_the_setting_is_tried():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("lesson", CASES)
-def test_it_learns_the_same_and_no_schedule_makes_it_compile_again(lesson, graphs, tmp_path):
+def test_it_learns_the_same_and_no_schedule_makes_it_compile_again(
+    lesson, graphs, tmp_path, monkeypatch
+):
+    if lesson in ("ppo", "dqn"):  # inside a default device, as on a GPU
+        monkeypatch.setattr(devices, "default", lambda device: device)
     settings, expected = CASES[lesson]
     both_ways(lesson, tmp_path, settings)
     assert graphs.compiled == expected and graphs.calls > 3 * expected

@@ -71,12 +71,16 @@ def test_the_targets_are_compiled_and_the_pendulums_live_on_the_gpu(monkeypatch)
     assert cheetah.name == "sac HalfCheetah-v5, compiled (target: 4 times Stable-Baselines3)"
     plain = {"compile": False, "hidden_size": 8, "rollout_steps": 1, "epochs": 1}
     with fake_gpu():
-        cells = report.timed(pendulums._replace(settings=pendulums.settings | plain), ["cuda"], 1e-6)
+        cells = report.timed(
+            pendulums._replace(settings=pendulums.settings | plain), ["cuda"], 1e-6
+        )
     assert float(cells[2].replace(",", "")) > 0 and cells[3] == ""
 
 
 def test_compiled_is_compared_with_plain(monkeypatch):
-    monkeypatch.setattr(rates, "ours", lambda row, *_: (3000 if row.settings["compile"] else 2000, 0))
+    monkeypatch.setattr(
+        rates, "ours", lambda row, *_: (3000 if row.settings["compile"] else 2000, 0)
+    )
     assert compiling.compared(TINY, "cpu", 1)[1:5] == ["8", "2,000", "3,000", "1.50"]
 
 
