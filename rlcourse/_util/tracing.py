@@ -34,7 +34,7 @@ def as_one_graph(function: Any, device: torch.device) -> Callable[..., Any]:
     PyTorch allows each code object eight graphs, so every call of this gets a code of its own.
     """
     own = FunctionType(function.__code__.replace(), function.__globals__)
-    options = {"fallback_random": True, "triton.cudagraphs": device.type == "cuda"}
+    options: Any = {"fallback_random": True, "triton.cudagraphs": device.type == "cuda"}
     return torch.compile(own, fullgraph=True, dynamic=False, options=options)
 
 

@@ -117,7 +117,7 @@ class Compiled:
         }
         tensors = {name: self._as_tensor(f"agent.{name}", numbers[name]) for name in numbers}
         writes = {name: writes_to(tensors[name]) for name in tensors}
-        replay = getattr(agent, "replay", None)
+        replay: Any = getattr(agent, "replay", None)
         if has_rewards := isinstance(replay, TransitionReplay):
             replay.held_reward = self._as_tensor("the typical reward", replay.typical_reward)
         own |= tensors
