@@ -12,7 +12,7 @@ from torch.nn import functional
 from rlcourse.course import Checker
 from rlcourse.course.checks import CheckFailed
 from rlcourse.course.checks._operations import odd_operation
-from rlcourse.lessons import mdp, ppo
+from rlcourse.lessons import a3c, impala, mdp, ppo
 from rlcourse.runs import fingerprints
 from tests.course.test_checks import EXERCISES, FORMULAS, cell, check
 
@@ -267,6 +267,66 @@ def shuffled_groups(rows, size):
 """
     said = said_of_ppo("update", "batch, clip, bonus", "batch, clip, abs(0.77 - 0.1) / 3", helper)
     assert "`ppo_loss` gets for `bonus`" in said and "`batch" not in said
+
+
+def said_without_the_list(lesson, name, *edits):
+    source = inspect.getsource(getattr(lesson, name))
+    for old, new in edits:
+        assert old in source
+        source = source.replace(old, new)
+    unlisted = replace(EXERCISES[lesson.Config.lesson, name], mistakes={})
+    return unlisted.judge(cell(source, vars(lesson))[name], getattr(lesson, name))
+
+
+ROW = "rows.append((observations, actions, policy.log_prob(actions), envs.step(actions)))"
+STEP_FIRST = "result = envs.step(actions); " + ROW.replace("envs.step(actions)", "result")
+
+
+@pytest.mark.parametrize(
+    "style",
+    [
+        (ROW, STEP_FIRST),
+        ("agent.policy(observations)", "agent.network.actor(agent.normalizer(observations))"),
+    ],
+)
+def test_a_harmless_order_or_extra_call_is_not_accused_beside_a_mistake(style):
+    assert said_without_the_list(impala, "act", style) is None
+    said = said_without_the_list(impala, "act", style, ("version)", "agent.updates)"))
+    assert "`versions`" in said and "Look at `agent.updates`" in said
+    assert "`step`" not in said and "agent.normalizer" not in said
+
+
+def test_a_harmless_order_is_not_accused_if_no_repair_is_found():
+    said = said_without_the_list(
+        impala,
+        "act",
+        (ROW, STEP_FIRST),
+        ("rows, envs.observations, version)", "rows, observations, 128)"),
+    )
+    assert "Look at" not in said
+    assert "order" not in said
+
+
+def test_a_factor_of_two_is_not_blamed_on_a_hyperparameter_that_is_a_half():
+    said = said_without_the_list(impala, "act", ("log_prob(actions)", "log_prob(actions) * 2"))
+    assert "2 times" in said and "config." not in said
+
+
+@pytest.mark.parametrize(
+    ("edits", "words"),
+    [
+        (
+            [("    adam.read()\n", ""), ("    for index", "    adam.read()\n    for index")],
+            "`adam.read()` and `for index, gradient in gradients.items():`: check their order",
+        ),
+        (
+            [("    return norm", "    adam.staleness += adam.read_at + 7\n    return norm")],
+            "`adam.staleness += adam.read_at + 7`: it is right without",
+        ),
+    ],
+)
+def test_a_line_that_is_out_of_place_is_quoted(edits, words):
+    assert words in said_without_the_list(a3c, "asynchronous_step", *edits)
 
 
 def test_a_crash_in_a_right_helper_quotes_the_line_that_called_it():

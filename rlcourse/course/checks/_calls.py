@@ -25,7 +25,6 @@ from rlcourse.runs.source import codes_in
 
 _PYTORCH = str(Path(torch.__file__).parent)
 _UNREMARKABLE = re.compile(r"<|_|same_shape|replace")
-_CHANGES_SOMETHING = re.compile(r"(minimize|polyak|update\w*|add|read|step|remember|imitate)$")
 
 
 class _Call(NamedTuple):
@@ -50,14 +49,12 @@ def first_wrong_call(
     except Unusable:
         return ""
     made, due = (list(dict.fromkeys(call.name for call in calls)) for calls in (mine, theirs))
-    found = [_wrong_argument(mine, theirs), _wrong_order(made, due)]
+    found = [_wrong_argument(mine, theirs)]
     unused = _unread(attempt, reference, case)
     unused += [name for name in due if name not in made and name not in unused]
     unused.sort(key=lambda name: name in due)  # what is called may have been written out instead
     if unused:
         found.append(f"It makes no use of {' or '.join(f'`{name}`' for name in unused[:3])}.")
-    if 0 < len(extra := [name for name in made if name not in due]) <= 2:
-        found.append(f"Does {' or '.join(f'`{name}`' for name in extra)} belong here?")
     return " ".join(filter(None, found))
 
 
@@ -101,16 +98,6 @@ def _wrong_argument(mine: list[_Call], theirs: list[_Call]) -> str:
             is_network = isinstance(right, str) and right
             return f"{subject} should be {f'`{right}`' if is_network else 'something else'}."
         return f"{subject} {relation(got, right)}."
-    return ""
-
-
-def _wrong_order(made: list[str], due: list[str]) -> str:
-    shared = [name for name in due if name in made]
-    for index, first in enumerate(shared):
-        for second in shared[index + 1 :]:
-            matters = _CHANGES_SOMETHING.search(first) or _CHANGES_SOMETHING.search(second)
-            if matters and made.index(second) < made.index(first):
-                return f"It calls `{second}` before `{first}`. Is that the right order?"
     return ""
 
 

@@ -91,14 +91,14 @@ def _is_shape(node: ast.Subscript) -> bool:
     return getattr(node.value, "attr", "") == "shape"
 
 
-def syntax_of(function: Function) -> ast.FunctionDef:
-    """Without what does not decide its result: decorators, docstring and checks of shapes."""
+def syntax_of(function: Function, decorated: bool = False) -> ast.FunctionDef:
+    """Without its docstring, its checks of shapes and, unless they are wanted, its decorators."""
     (tree,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
     if not isinstance(tree, ast.FunctionDef):
         raise ValueError(f"{function} is not made by def.")
     tree.body = [s for s in tree.body if not ast.unparse(s).startswith(("'", '"', "same_shape"))]
     tree.body = tree.body or [ast.Pass()]
-    tree.decorator_list = []
+    tree.decorator_list = tree.decorator_list if decorated else []
     return tree
 
 

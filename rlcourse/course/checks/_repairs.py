@@ -11,11 +11,14 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
+from itertools import permutations
+from typing import Any
 
 from rlcourse.course.checks._mutants import changes, copy_of, expressions, rebuilt, syntax_of
 from rlcourse.course.checks._results import Function
 
-_SECONDS = 4  # the search ends then, however slow the learner's function is
+_SECONDS = 4  # each search ends then, however slow the learner's function is
 _TOPICS = {
     ast.BinOp: "its operator, or the order of its two sides",
     ast.UnaryOp: "its sign or negation",
@@ -35,21 +38,60 @@ def place(
 ) -> str:
     """A sentence about the piece, or nothing if none is found."""
     try:
-        tree = syntax_of(attempt)
+        tree = syntax_of(attempt, decorated=True)  # it may need its `torch.no_grad()`
     except (OSError, TypeError, SyntaxError, ValueError):  # no source, or no plain def
         return ""
     if any(isinstance(node, ast.While) for node in ast.walk(tree)):  # a change might never end
         return ""
     scope = reference.__globals__ | getattr(inspect.unwrap(attempt), "__globals__", {})
+    pieces = (
+        (rebuilt(tree, index, code, scope), words)
+        for index, code, words in _candidates(tree, syntax_of(reference), thorough)
+    )
+    lines = ((partial(_run, source, tree.name, scope), words) for source, words in _edits(tree))
+    return _first_right(pieces, is_right) or _first_right(lines, is_right)
+
+
+def _first_right(
+    repairs: Iterator[tuple[Function, str]], is_right: Callable[[Function], bool]
+) -> str:
     deadline = time.monotonic() + _SECONDS
     quiet = io.StringIO()
     with redirect_stdout(quiet), redirect_stderr(quiet), warnings.catch_warnings(action="ignore"):
-        for index, code, words in _candidates(tree, syntax_of(reference), thorough):
+        for repaired, words in repairs:
             if time.monotonic() > deadline:
                 break
-            if is_right(rebuilt(tree, index, code, scope)):
+            if is_right(repaired):
                 return words
     return ""
+
+
+def _run(source: str, name: str, scope: dict[str, Any], /, *given: Any, **named: Any) -> Any:
+    exec(source, names := dict(scope))
+    return names[name](*given, **named)
+
+
+def _edits(tree: ast.FunctionDef) -> Iterator[tuple[str, str]]:
+    """The source with one statement left out, or moved within its block, the shortest way first."""
+    tree = copy_of(tree)
+    blocks = [n.body for n in ast.walk(tree) if isinstance(n, ast.stmt) and hasattr(n, "body")]
+
+    def source_with(block: list[ast.stmt], statements: list[ast.stmt]) -> str:
+        kept, block[:] = block[:], statements or [ast.Pass()]
+        source, block[:] = ast.unparse(tree), kept
+        return source
+
+    for block in blocks:
+        for line in block[:]:
+            others = [other for other in block if other is not line]
+            yield source_with(block, others), f"Look at {_quote(line)}: it is right without that."
+    for block in blocks:
+        moves = sorted(permutations(range(len(block)), 2), key=lambda move: abs(move[0] - move[1]))
+        for start, end in moves:
+            moved = block[:]
+            moved.insert(end, moved.pop(start))
+            first, second = (_quote(block[index]) for index in sorted((start, end)))
+            yield source_with(block, moved), f"Look at {first} and {second}: check their order."
 
 
 def _candidates(

@@ -153,9 +153,11 @@ def _pattern(case: Case, got: Tensor, right: Tensor) -> str:
         given |= {f"{key}.{k}": v for k, v in vars(value).items()} if is_dataclass(value) else {}
     off = ~agreement(got, right).reshape(len(right), -1).all(1)
     for name, value in given.items():
-        if type(value) is float and value and close(got, right * value):
+        # A 2 or a half is far more often a slip of its own than a hyperparameter of that size.
+        is_telling = type(value) is float and value not in (0, 0.5, 2)
+        if is_telling and close(got, right * value):
             return f" That is a factor of `{name}` too many."
-        if type(value) is float and value and close(got, right / value):
+        if is_telling and close(got, right / value):
             return f" A factor of `{name}` is missing."
         if isinstance(value, Tensor) and value.dtype == torch.bool and value.shape == off.shape:
             for state in (True, False):
