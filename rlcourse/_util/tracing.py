@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -33,9 +34,20 @@ def as_one_graph(function: Any, device: torch.device) -> Callable[..., Any]:
 
     PyTorch allows each code object eight graphs, so every call of this gets a code of its own.
     """
+    _allow_default_device()
     own = FunctionType(function.__code__.replace(), function.__globals__)
     options: Any = {"fallback_random": True, "triton.cudagraphs": device.type == "cuda"}
     return torch.compile(own, fullgraph=True, dynamic=False, options=options)
+
+
+def _allow_default_device() -> None:
+    """A GPU's run has one. PyTorch then fails at `unflatten`, and 2.11 ignores it in `arange`."""
+    torch.compiler.allow_in_graph(Tensor.unflatten)
+    if torch.__version__ < "2.13":
+        from torch._dynamo.variables.torch import get_overridable_functions
+        from torch.utils._device import _device_constructors
+
+        get_overridable_functions().update(_device_constructors())
 
 
 @contextmanager
@@ -56,7 +68,10 @@ def tracing(name: str) -> Iterator[None]:
         ) from error
     except exc.TorchDynamoException as error:
         cause = str(error).strip().partition("\n")[0]
-        places = re.findall(r'File "(?:.*[/\\])?(.*)", (line \d+), in .*\n +(.*)', str(error))
+        frames = re.findall(r'File "(.*)", (line \d+), in .*\n +(.*)', str(error))
+        places = [
+            (Path(file).name, *rest) for file, *rest in frames if "torch" not in Path(file).parts
+        ]
         where = " It stopped in {}, {}: {}".format(*places[-1]) if places else ""
         raise UsageError(
             f"{name} cannot be compiled: {cause.rstrip('.')}. Change that, or set compile=False."

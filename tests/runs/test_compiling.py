@@ -13,6 +13,7 @@ from torch._dynamo.utils import counters
 import rlcourse
 from rlcourse import NonFiniteError, UsageError
 from rlcourse._util import devices
+from rlcourse._util.tracing import as_one_graph
 from rlcourse.commands.cli import main
 from rlcourse.course import LESSONS
 from rlcourse.lessons import a2c, dqn, ppo, sac
@@ -126,6 +127,16 @@ def test_a_real_gpu_replays_cuda_graphs_and_learns_the_same(lesson, tmp_path):
     skipped = counters["inductor"]["cudagraph_skips"]
     both_ways(lesson, tmp_path, CASES[lesson][0] | {"device": "cuda"})
     assert counters["inductor"]["cudagraph_skips"] == skipped
+
+
+def test_new_tensors_in_a_graph_are_made_on_the_runs_device(monkeypatch):
+    def made():
+        return torch.arange(4).unflatten(0, (2, 2)), torch.randn(2), torch.tensor(1.0)
+
+    real = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda f, options, **k: real(f, backend=aot_eager, **k))
+    with torch.device("meta") as device:
+        assert all(tensor.is_meta for tensor in as_one_graph(made, device)())
 
 
 def with_update(update, **settings):
