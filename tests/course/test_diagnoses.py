@@ -12,7 +12,7 @@ from torch.nn import functional
 from rlcourse.course import Checker
 from rlcourse.course.checks import CheckFailed
 from rlcourse.course.checks._operations import odd_operation
-from rlcourse.lessons import a3c, impala, mdp, ppo
+from rlcourse.lessons import a3c, impala, mdp, ppo, recurrent_ppo
 from rlcourse.runs import fingerprints
 from tests.course.test_checks import EXERCISES, FORMULAS, cell, check
 
@@ -305,6 +305,36 @@ def test_a_harmless_order_is_not_accused_if_no_repair_is_found():
     )
     assert "Look at" not in said
     assert "order" not in said
+
+
+@pytest.fixture
+def no_repair_found(monkeypatch):
+    monkeypatch.setattr("rlcourse.course.checks.procedure.place", lambda *_: "")
+
+
+@pytest.mark.usefixtures("no_repair_found")
+@pytest.mark.parametrize(
+    "style",
+    [
+        (
+            "ppo.shuffled_groups(len(first_memory), config.sequences)",
+            "torch.randperm(len(first_memory)).split(config.sequences)",
+        ),
+        ("config.value_weight", "vars(config)['value_weight']"),
+    ],
+    ids=["a call written out", "a field read in another way"],
+)
+def test_only_what_has_no_effect_is_called_unused(style):
+    assert said_without_the_list(recurrent_ppo, "update", style) is None
+    said = said_without_the_list(recurrent_ppo, "update", style, ("config.policy_weight * ", ""))
+    assert said.endswith("It makes no use of `config.policy_weight`.")
+
+
+@pytest.mark.usefixtures("no_repair_found")
+def test_a_call_that_is_only_handed_a_mistake_is_not_called_wrong():
+    said = said_without_the_list(recurrent_ppo, "update", (" - bonus", " + bonus"))
+    assert "`agent.optimizer.minimize` gets for `loss`" in said
+    assert "The call itself may be right" in said
 
 
 def test_a_factor_of_two_is_not_blamed_on_a_hyperparameter_that_is_a_half():

@@ -5,6 +5,7 @@ something else than there is at the mistake, or just after it.
 """
 
 import ast
+import copy
 import inspect
 import linecache
 import re
@@ -25,6 +26,10 @@ from rlcourse.runs.source import codes_in
 
 _PYTORCH = str(Path(torch.__file__).parent)
 _UNREMARKABLE = re.compile(r"<|_|same_shape|replace")
+_CAVEAT = (
+    "That is by comparison with the lesson's solution. The call itself may be right, if the "
+    "cause lies earlier or you compute the same thing in another way."
+)
 
 
 class _Call(NamedTuple):
@@ -40,7 +45,7 @@ class _Call(NamedTuple):
 def first_wrong_call(
     attempt: Function, reference: Function, case: Case, run: Callable[[Function, Case], object]
 ) -> str:
-    """A few sentences, or nothing. Each is true, though another style may be the reason for it."""
+    """A few sentences, or nothing. A call that is not made is no clue: it may be written out."""
     if not inspect.isfunction(inspect.unwrap(attempt)):
         return ""
     try:
@@ -48,14 +53,13 @@ def first_wrong_call(
             mine, theirs = (_calls(function, case, run) for function in (attempt, reference))
     except Unusable:
         return ""
-    made, due = (list(dict.fromkeys(call.name for call in calls)) for calls in (mine, theirs))
-    found = [_wrong_argument(mine, theirs)]
-    unused = _unread(attempt, reference, case)
-    unused += [name for name in due if name not in made and name not in unused]
-    unused.sort(key=lambda name: name in due)  # what is called may have been written out instead
-    if unused:
+    found = []
+    if difference := _wrong_argument(mine, theirs):
+        found += [difference, _CAVEAT]
+    unread = _unread(attempt, reference, case)
+    if unused := [name for name in unread if _is_ignored(name, attempt, reference, case, run)]:
         found.append(f"It makes no use of {' or '.join(f'`{name}`' for name in unused[:3])}.")
-    return " ".join(filter(None, found))
+    return " ".join(found)
 
 
 @contextmanager
@@ -83,7 +87,7 @@ def _wrong_argument(mine: list[_Call], theirs: list[_Call]) -> str:
             continue  # it divides the work in another way
         where = f"In `{call.line}`, " if 0 < len(call.line) < 110 else "In one call, "
         if index >= min(len(call.given), len(due.given)):
-            return f"{where}`{call.name}` is given too much or too little."
+            return f"{where}`{call.name}` is given another number of arguments."
         (name, got), right = call.given[index], due.given[index][1]
         if (
             isinstance(got, Tensor)
@@ -93,10 +97,10 @@ def _wrong_argument(mine: list[_Call], theirs: list[_Call]) -> str:
             continue  # or puts other rows together
         subject = f"{where}what `{call.name}` gets for `{name}`"
         if other := next((key for key, value in due.given if _same(got, value)), None):
-            return f"{subject} is what belongs in `{other}`."
+            return f"{subject} is what was expected for `{other}`."
         if not isinstance(got, Tensor) or not isinstance(right, Tensor):
             is_network = isinstance(right, str) and right
-            return f"{subject} should be {f'`{right}`' if is_network else 'something else'}."
+            return f"{subject} is not {f'`{right}`' if is_network else 'what was expected'}."
         return f"{subject} {relation(got, right)}."
     return ""
 
@@ -108,6 +112,36 @@ def _unread(attempt: Function, reference: Function, case: Case) -> list[str]:
     owners = [name for name, value in case.items() if not isinstance(value, Tensor | tuple)]
     own = (node for node in fields if getattr(node.value, "id", "") in owners)
     return list(dict.fromkeys(ast.unparse(node) for node in own if node.attr not in named))
+
+
+def _is_ignored(
+    field: str,
+    attempt: Function,
+    reference: Function,
+    case: Case,
+    run: Callable[[Function, Case], object],
+) -> bool:
+    """Whether another value in this field changes what the solution does, and not the attempt."""
+    owner, name = field.split(".")
+    value = getattr(case[owner], name, None)
+    if not isinstance(value, Tensor | int | float):
+        return False
+    changed = copy.deepcopy(dict(case))
+    try:
+        # A `Config` is frozen. A property cannot be set, and so is never reported.
+        object.__setattr__(changed[owner], name, _another(value))
+        matters = run(reference, changed) != run(reference, case)
+        return matters and run(attempt, changed) == run(attempt, case)
+    except (AttributeError, Unusable):
+        return False
+
+
+def _another(value: Tensor | float) -> Tensor | float:
+    if isinstance(value, Tensor):
+        return value.detach() / 2 + 0.1 if value.is_floating_point() else (value == 0).to(value)
+    if isinstance(value, bool):
+        return not value
+    return value + 1 if isinstance(value, int) else value / 2 + 0.1
 
 
 def _differing(call: _Call, other: _Call) -> list[int]:

@@ -49,12 +49,16 @@ def odd_operation(attempt: Function, reference: Function) -> str:
         return ""
     mine, theirs = _steps(tree), _steps(syntax_of(reference))
     if ".squeeze()" in ast.unparse(tree):
-        return "A bare `squeeze()` drops every axis of length 1. Name the axis."
+        return "A bare `squeeze()` drops every axis of length 1, which may or may not matter here."
     for kind, names in _KINDS.items():
         if (used := mine & {*names}) and _lacks(theirs, kind):
-            return f"Look at your `{min(used)}`: the lesson's solution needs no such step."
+            return (
+                f"The lesson's solution has nothing like your `{min(used)}`, which may be harmless."
+            )
     ready_made = any(name.endswith(("loss", "entropy", "logits", "prob")) for name in mine - theirs)
     for kind, names in () if ready_made else _KINDS.items():
         if theirs & {*names} and _lacks(mine, kind):
-            return f"The lesson's solution needs {kind}, and this has none."
+            return (
+                f"The lesson's solution needs {kind}. Yours may do that in another way, or lack it."
+            )
     return ""
