@@ -154,7 +154,7 @@ def test_an_ignored_option_is_named(module, source, old, new, words):
     ("module", "source", "old", "new", "words"),
     [
         (sac, IN_ONE_PIECE, "critic_optimizer", "actor_optimizer", "the right optimiser"),
-        (sac, Q_LOSS, "agent.critics(", "agent.target(", "agent.target"),
+        (sac, Q_LOSS, "agent.critics(", "agent.target(", "no use of `agent.critics`"),
         (dqn, TD_TARGETS, "@torch.no_grad()", "", "Keep @torch.no_grad"),
         (dqn, TD_TARGETS, "agent.q_values(agent.target, ", "agent.target(", "call directly"),
         (dqn, MIXED, "copy_", "add_", "should replace it"),
@@ -179,7 +179,7 @@ MOVED_UP = CRITICS_STEP.replace(POLYAK, "").replace("    loss, q_", f"{POLYAK}  
             Q_LOSS.replace("batch.weights", "torch.linspace(1, 2, 12)"),
             "`critic_loss` gets for `weights`",
         ),
-        (MOVED_UP, "`polyak` before"),
+        (MOVED_UP, "`polyak.*` and `agent.critic_optimizer.minimize.*`: check their order"),
         (
             Q_LOSS.replace(
                 "batch.weights", "torch.where(batch.terminated)[0].float()[:1].expand(12)"

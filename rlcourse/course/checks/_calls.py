@@ -123,13 +123,16 @@ def _is_ignored(
 ) -> bool:
     """Whether another value in this field changes what the solution does, and not the attempt."""
     owner, name = field.split(".")
-    value = getattr(case[owner], name, None)
-    if not isinstance(value, Tensor | int | float):
-        return False
     changed = copy.deepcopy(dict(case))
+    value = getattr(changed[owner], name, None)
+    if not isinstance(value, nn.Module | Tensor | int | float):
+        return False
     try:
-        # A `Config` is frozen. A property cannot be set, and so is never reported.
-        object.__setattr__(changed[owner], name, _another(value))
+        if isinstance(value, nn.Module):
+            for parameter in value.parameters():
+                parameter.data.add_(0.1)
+        else:  # a `Config` is frozen. A property cannot be set, and so is never reported
+            object.__setattr__(changed[owner], name, _another(value))
         matters = run(reference, changed) != run(reference, case)
         return matters and run(attempt, changed) == run(attempt, case)
     except (AttributeError, Unusable):
