@@ -78,8 +78,12 @@ def _update(agent: Any, batch: Batch, config: Any, slip: str = "") -> dict[str, 
     if due:
         judges = agent.target_critics if slip == "slow judges" else agent.critics
         agent.actor_optimizer.minimize(_actor_loss(agent.actor, judges, inputs), rate)
-    pairs = [(agent.target_critics, agent.critics), (agent.target_actor, agent.actor)]
-    for pair in pairs[: 1 if slip == "one target" else 2] * (due or slip == "eager targets"):
+    pairs = []
+    if due or slip in ("eager targets", "eager target critics"):
+        pairs.append((agent.target_critics, agent.critics))
+    if (due and slip != "one target") or slip in ("eager targets", "eager target actor"):
+        pairs.append((agent.target_actor, agent.actor))
+    for pair in pairs:
         polyak(*pair[:: -1 if slip == "backwards" else 1], tau=config.tau)  # type: ignore[misc]
     return {"q_value": q_values.mean().item(), "critic_loss": loss.item()}
 
@@ -154,6 +158,10 @@ EXERCISES = {
                 "slow judges": "The actor climbs the target critic. Use agent.critics.",
                 "one target": "The target actor never moves. Call polyak, with that first.",
                 "eager targets": "The target networks move every time. Delay them with the actor.",
+                "eager target actor": "The actor's target network moves at every update. Move it "
+                "only when the actor steps, as you do the critics' target network.",
+                "eager target critics": "The critics' target network moves at every update. Move "
+                "it only when the actor steps, as you do the actor's target network.",
                 "backwards": "The Polyak steps are backwards. The target network comes first.",
             },
         ),
