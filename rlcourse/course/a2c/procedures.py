@@ -183,7 +183,10 @@ def _update(agent: Any, rollout: Rollout, config: Any, slip: str = "") -> Metric
     policy, values = agent.network(inputs_of(agent, rollout, slip))
     targets = _targets(agent, rollout, values, config)
     found = targets if slip == "no baseline" else targets - values.detach()
-    actor = policy_gradient_loss(policy.log_prob(rollout.actions), _for_actor(found, config, slip))
+    advantages = _for_actor(found, config, slip)
+    if slip == "standard targets":
+        targets = values.detach() + advantages
+    actor = policy_gradient_loss(policy.log_prob(rollout.actions), advantages)
     actor, entropy = config.policy_weight * actor, policy.entropy().mean()
     terms = [actor, entropy]
     if agent.updates % config.actor_every:
@@ -288,6 +291,8 @@ EXERCISES = {
             | {
                 "actor sign": "The actor steps the wrong way. Its loss already has the minus "
                 "sign, and the advantages are the targets minus the values.",
+                "standard targets": "The critic's targets are made from standardised advantages. "
+                "Only the actor gets those. Give critic_loss what value_targets returned.",
                 "no baseline": "The actor's loss gets the targets. Subtract the values from them.",
                 "huber": "The critic's loss is always the squared one. Pass huber=config.huber.",
                 "replaced": "On the actor's turn, the critic's term is lost. Add the actor's terms "

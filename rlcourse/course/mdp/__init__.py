@@ -100,7 +100,8 @@ def _improved(
         gamma, sweeps = 0.9 if slip == "gamma" else gamma, 200 if slip == "sweeps" else sweeps
         judged = None if slip == "optimal" else policy
         values = _swept(judged, rewards, transitions, gamma, sweeps)
-        policy = _greedy(rewards if slip == "rewards" else _q(values, rewards, transitions, gamma))
+        wrong = {"rewards": rewards, "next values": transitions @ values}
+        policy = _greedy(wrong.get(slip, _q(values, rewards, transitions, gamma)))
     return values if slip == "values" and rounds else policy
 
 
@@ -242,6 +243,8 @@ EXERCISES = {
                 "gamma": "The discount is a number of your own. Pass `gamma` on.",
                 "sweeps": "The number of sweeps is your own. Pass `sweeps` on.",
                 "rewards": "The policy is greedy for the rewards alone. Use the action values.",
+                "next values": "The policy is greedy for the next states' values alone, without "
+                "the reward for getting there. Use your action_values, which adds it.",
                 "optimal": "This uses the best policy's values. Evaluate the present policy.",
             },
         ),
