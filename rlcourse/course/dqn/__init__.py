@@ -94,14 +94,17 @@ EXERCISES = {
         slips(
             _n_step,
             {
-                "runs on": "The sum runs on past the end. Stop after the first flag in a column.",
-                "drops last": "The step that ends a column is left out. Its reward is real.",
-                "revives": "A column counts again after its end. Once over, it stays over.",
+                "runs on": "The sum runs on past the episode's end. Stop after the first step on "
+                "which `ended` is True.",
+                "drops last": "The step that ends an episode is left out. Its reward is real.",
+                "revives": "This skips the reward just after an episode's end, but counts later "
+                "ones again. They belong to another episode too, so ignore all of them.",
                 "one row": "This leaves out just the flagged step. That step counts, and the ones "
                 "after it do not.",
                 "first too": "The first reward is discounted too. Its weight is gamma ** 0.",
                 "no discount": "The rewards are not discounted.",
-                "always n": "The sums are right, but a column that ends early has fewer steps.",
+                "always n": "The sums are right, but the counts are all n. Where an episode ends "
+                "early, count only the rewards that are in the sum.",
             },
         ),
         observe=_of_n_step,

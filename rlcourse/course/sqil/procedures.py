@@ -218,7 +218,8 @@ EXERCISES = {
                 "all loops": "In a batch with no loops, every row is marked as one. Note that a "
                 "slice [-0:] takes all rows.",
                 "early": "A last real step starts in the absorbing state here. Only the loops do.",
-                "late": "Only the loops lead into the absorbing state. The last real steps do too.",
+                "late": "The last real steps still lead to their real next observations. They "
+                "should lead into the absorbing state, as the loops do.",
                 "actions": "The loops keep the action of the row that they copy. Set it to 0.",
                 "still ends": "Rows are still marked as terminated. Now something follows each.",
                 "loops only": "`absorbing` marks only the loops. It marks every row that leads "
