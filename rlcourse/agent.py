@@ -1,5 +1,6 @@
 """What every lesson's Agent starts from."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,9 +11,18 @@ from torch.optim import Optimizer
 
 from rlcourse.config import BaseConfig
 from rlcourse.distributions import Distribution, legal_only
+from rlcourse.envs.images import as_image
 from rlcourse.envs.spaces import count_numbers, mask_columns
-from rlcourse.normalization import ObservationNormalizer
+from rlcourse.normalization import ObservationNormalizer, PixelNormalizer
 from rlcourse.optim import add_minimize
+
+
+def _normalizer(space: Space | None, config: BaseConfig) -> ObservationNormalizer:
+    if not config.normalize_observations:
+        return ObservationNormalizer(0)
+    if config.normalize_pixels and space is not None and (image := as_image(space)):
+        return PixelNormalizer(math.prod(image.shape), image.brightest)
+    return ObservationNormalizer(count_numbers(space))
 
 
 class BaseAgent(nn.Module):
@@ -28,9 +38,7 @@ class BaseAgent(nn.Module):
         super().__init__()
         self.step = 0  # environment steps so far
         self._mask_columns = mask_columns(observation_space)
-        self.normalizer = ObservationNormalizer(
-            count_numbers(observation_space) if config.normalize_observations else 0
-        )
+        self.normalizer = _normalizer(observation_space, config)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Any optimiser from `torch.optim` can take the place of an `Adam`."""

@@ -15,6 +15,7 @@ from rlcourse.errors import UsageError, unknown
 
 T = TypeVar("T", bool, int, float, str)
 _KINDS: dict[str, type] = {"bool": bool, "int": int, "float": float, "str": str}
+FOR_IMAGES = ("downsample", "normalize_pixels", "cnn")
 _TRUTHS = {"true": True, "yes": True, "on": True, "1": True}
 _TRUTHS |= {"false": False, "no": False, "off": False, "0": False}
 _COMPILED = dict.fromkeys(("discrete_sac", "dqn", "iql", "sac", "td3"), "update")
@@ -166,6 +167,19 @@ class BaseConfig(metaclass=_WithDefaults):
         fixed=True,
         needs="numeric_observations",
     )
+    downsample: int = setting(
+        1, "Divide an image's sides by this", 1, 16, slider=(1, 4), fixed=True, needs="images"
+    )
+    normalize_pixels: bool = setting(
+        False, "Standardise each pixel", fixed=True, needs="image_observations"
+    )
+    cnn: str = setting(
+        "nature",
+        "The convolutions: DQN's three from Nature, or two narrow ones",
+        choices=("nature", "small"),
+        fixed=True,
+        needs="large_images",
+    )
     device: str = setting(
         "auto",
         "Where the networks learn. auto: on a GPU if it pays",
@@ -315,4 +329,4 @@ class TableConfig(BaseConfig):
 
     def idle_settings(self) -> dict[str, str]:
         for_networks = ("hidden_size", "hidden_layers", "activation", "normalize_observations")
-        return super().idle_settings() | dict.fromkeys(for_networks, "in a table")
+        return super().idle_settings() | dict.fromkeys((*for_networks, *FOR_IMAGES), "in a table")

@@ -12,17 +12,23 @@ from rlcourse.envs.spaces import Image, ObservationCodec
 from rlcourse.errors import UsageError
 
 
-class _Convolutions(nn.Module):
-    """Features of one image: three strided layers for a screen, one layer for a small grid."""
+# The filters, kernel and stride of each layer.
+_FOR_SCREENS = {
+    "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],
+    "small": [(16, 4, 2), (32, 4, 2)],
+}
 
-    def __init__(self, image: Image) -> None:
+
+class _Convolutions(nn.Module):
+    """Features of one image: strided layers for a screen, one layer for a small grid."""
+
+    def __init__(self, image: Image, cnn: str) -> None:
         super().__init__()
         self.image = image
         channels, height, width = image.shape
-        side = min(height, width)
-        large = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]  # filters, kernel, stride
+        for_grid = [(16, 3, 1 if min(height, width) <= 16 else 2)]
         layers: list[nn.Module] = []
-        for filters, kernel, stride in large if side >= 36 else [(16, 3, 1 if side <= 16 else 2)]:
+        for filters, kernel, stride in _FOR_SCREENS[cnn] if image.is_screen else for_grid:
             layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
             channels = filters
             height, width = ((length - kernel) // stride + 1 for length in (height, width))
@@ -30,8 +36,11 @@ class _Convolutions(nn.Module):
         self.size = channels * height * width
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images = pixels.reshape(-1, *self.image.shape).float() / self.image.brightest
-        return self.layers(images).reshape(*pixels.shape[:-1], self.size)
+        images = pixels.reshape(-1, *self.image.shape)
+        if self.image.is_screen:  # stored with the channels last, they learn a fifth faster
+            images = torch.stack(images.unbind(1), -1).permute(0, 3, 1, 2)
+        features = self.layers(images.float() / self.image.brightest)
+        return features.reshape(*pixels.shape[:-1], self.size)
 
 
 class Encoder(nn.Module):
@@ -47,7 +56,7 @@ class Encoder(nn.Module):
         images = [] if callable(own) else codec.images
         self._widths = [math.prod(image.shape) for image in images]
         self._widths.append(codec.size - sum(self._widths))
-        convolutions = [_Convolutions(image) for image in images]
+        convolutions = [_Convolutions(image, config.cnn) for image in images]
         self.convolutions = nn.ModuleList(convolutions)
         self._encoded_size = sum(part.size for part in convolutions) + self._widths[-1]
         self.encoder = own(codec.size) if callable(own) else None

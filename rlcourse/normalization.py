@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 _LIMIT = 10.0  # standard deviations; one outlier must not swamp an update
 _TINY = 1e-8
+_FRAMES = 64  # of each batch, for the pixels' statistics
 
 
 def standardize(advantages: Tensor) -> Tensor:
@@ -51,7 +52,7 @@ class ObservationNormalizer(nn.Module):
         self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
         self.register_buffer("_shift", torch.zeros(size), persistent=False)
         self.register_buffer("_scale", torch.ones(size), persistent=False)
-        self.register_load_state_dict_post_hook(ObservationNormalizer._refresh)
+        self.register_load_state_dict_post_hook(type(self)._refresh)
 
     def forward(self, observations: Tensor) -> Tensor:
         if not (observations.is_cpu and self._shift.is_cpu):
@@ -99,6 +100,31 @@ class ObservationNormalizer(nn.Module):
     def _refresh(self, _keys: object = None) -> None:
         self._shift.copy_(self.mean.float())
         self._scale.copy_((1 / (self.variance.sqrt() + _TINY)).float())
+
+
+class PixelNormalizer(ObservationNormalizer):
+    """Standardises each pixel, so that the background vanishes and what moves stands out.
+
+    The result is in units of `brightest`, by which an encoder divides as it does with raw pixels.
+    """
+
+    def __init__(self, size: int, brightest: float) -> None:
+        super().__init__(size)
+        self.brightest = brightest
+        self._refresh()
+
+    def forward(self, observations: Tensor) -> Tensor:
+        return (observations.to(self._shift.device) - self._shift).mul_(self._scale)
+
+    def update(self, observations: Tensor) -> None:
+        """Neighbouring frames are nearly alike, so a few of them do, for a fraction of the time."""
+        rows = observations.reshape(-1, self.size)
+        super().update(rows[torch.randperm(len(rows))[:_FRAMES]])
+
+    def _refresh(self, _keys: object = None) -> None:
+        self._shift.copy_(self.mean.float())
+        floor = self.brightest / 32  # or a pixel that has never changed would be infinite
+        self._scale.copy_((self.brightest / (self.variance.sqrt() + floor)).float())
 
 
 class RewardScaler(nn.Module):

@@ -1,9 +1,16 @@
-"""Which parts of an observation get convolutions, and what their values are divided by."""
+"""Which parts of an observation get convolutions, how they are shrunk, and their scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
+
+from rlcourse.errors import UsageError
+
+_SMALLEST_SIDE = 5
 
 
 @dataclass(frozen=True)
@@ -13,6 +20,26 @@ class Image:
     shape: tuple[int, int, int]  # channels, height, width
     channels_last: bool  # how the environment lays it out
     brightest: float
+    downsample: int = 1  # `shape` is the environment's, with both sides divided by this
+
+    @property
+    def is_screen(self) -> bool:
+        """Large enough for several strided layers."""
+        return min(self.shape[1:]) >= 36
+
+    def downsampled(self, factor: int) -> "Image":
+        channels, height, width = self.shape
+        if min(height, width) // factor < _SMALLEST_SIDE:
+            raise UsageError(
+                f"downsample={factor} leaves too little of an image of {height} x {width}."
+            )
+        return replace(self, shape=(channels, height // factor, width // factor), downsample=factor)
+
+    def block_sums(self, pixels: Any) -> Any:
+        """Of an array or tensor [..., H, W], over squares of side `downsample`."""
+        side, (_, height, width) = self.downsample, self.shape
+        rows = reduce(add, (pixels[..., i : height * side : side, :] for i in range(side)))
+        return reduce(add, (rows[..., j : width * side : side] for j in range(side)))
 
 
 class PreprocessedBox(spaces.Box):
@@ -43,6 +70,6 @@ def as_image(space: Space) -> Image | None:
     frames, first, second, third = (1, *space.shape)[-4:]
     channels_last = first >= min(second, third)
     channels, height, width = (third, first, second) if channels_last else (first, second, third)
-    if min(height, width) < 5:
+    if min(height, width) < _SMALLEST_SIDE:
         return None
     return Image((frames * channels, height, width), channels_last, brightest)

@@ -30,23 +30,32 @@ def preprocessing_of(space: Space, *, stacks: bool = True) -> dict[str, Any]:
     return chosen
 
 
-def preprocessed(space: Space, chosen: Preprocessing, place: Place = ()) -> Space:
-    """An equal space, which codecs and networks read as `chosen` says."""
-    if not place and chosen == preprocessing_of(space):
+def preprocessed(
+    space: Space, chosen: Preprocessing, downsample: int = 1, place: Place = ()
+) -> Space:
+    """An equal space, which codecs and networks read as `chosen` says, with smaller images."""
+    if not place and downsample == 1 and chosen == preprocessing_of(space):
         return space
     if isinstance(space, spaces.Dict):
         return spaces.Dict(
-            [(key, preprocessed(one, chosen, (*place, key))) for key, one in space.items()]
+            [(key, preprocessed(one, chosen, downsample, (*place, key))) for key, one in space.items()]
         )
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple(
-            preprocessed(one, chosen, (*place, i)) for i, one in enumerate(space.spaces)
+            preprocessed(one, chosen, downsample, (*place, i)) for i, one in enumerate(space.spaces)
         )
     if not isinstance(space, spaces.Box):
         return space
     found = chosen.get(name_of(place))
     if image := as_image(space):
-        return PreprocessedBox(space, replace(image, brightest=found) if found else None)
+        if not found:
+            return PreprocessedBox(space, None)
+        if downsample > 1 and found <= _LARGEST_CODE and np.dtype(space.dtype).kind != "f":
+            raise UsageError(
+                f"The {name_of(place)} holds codes or flags, which cannot be averaged. Leave "
+                "downsample at 1."
+            )
+        return PreprocessedBox(space, replace(image, brightest=found).downsampled(downsample))
     return PreprocessedBox(space, None, np.array(found, float)) if found else space
 
 

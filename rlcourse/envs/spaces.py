@@ -73,7 +73,7 @@ class _Part:
         if isinstance(space, spaces.Discrete):
             self._options = range(space.start, space.start + space.n)
         self.choices = None
-        self.size = math.prod(self.shape)
+        self.size = math.prod(self.image.shape if self.image else self.shape)
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             self.choices, self.start = _choices(space)
             self.offsets = np.cumsum(self.choices) - self.choices
@@ -113,6 +113,8 @@ class _Part:
             )
         if self.image and self.image.channels_last:
             values = values.reshape(-1, *self.shape[-3:]).transpose(0, 3, 1, 2)
+        if self.image and self.image.downsample > 1:
+            values = self._shrunk(values.astype(np.uint16 if self.is_bytes else float), self.image)
         values = values.reshape(len(rows), -1)
         if self.choices is None:
             rows[:] = values if self.origin is None else values - self.origin
@@ -121,9 +123,15 @@ class _Part:
             rows[:] = 0
             rows[np.arange(len(rows))[:, None], ones] = 1
 
+    def _shrunk(self, pixels: Any, image: Image) -> Any:
+        sums, count = image.block_sums(pixels), image.downsample**2
+        return sums // count if self.is_bytes else sums / count
+
     def columns(self, values: Tensor) -> Tensor:
         if self.image and self.image.channels_last:
             values = values.movedim(-1, -3)
+        if self.image and self.image.downsample > 1:
+            values = self._shrunk(values.float(), self.image)
         values = values.flatten(1) if self.shape else values[:, None]
         if self.origin is not None:
             return (values.double() - torch.from_numpy(self.origin).to(values.device)).float()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlcourse.config import BaseConfig, setting
+from rlcourse.config import FOR_IMAGES, BaseConfig, setting
 from rlcourse.envs.vector import BaseEnvs
 from rlcourse.games.checking import CheckedGame
 from rlcourse.games.rules import Board
@@ -36,7 +36,7 @@ class GameConfig(BaseConfig):
     )
 
     def idle_settings(self) -> dict[str, str]:
-        others = ("env_processes", "normalize_observations", "mask_actions")
+        others = ("env_processes", "normalize_observations", "mask_actions", *FOR_IMAGES)
         return super().idle_settings() | dict.fromkeys(others, "in a game")
 
 

@@ -9,13 +9,15 @@ from gymnasium.spaces import Box
 from rlcourse.bases import BuiltOnBase, chosen_base
 from rlcourse.config import BaseConfig
 from rlcourse.envs import Envs
+from rlcourse.envs.images import as_image
 from rlcourse.envs.masks import offers_mask
 from rlcourse.envs.spaces import ObservationCodec
 from rlcourse.errors import UsageError, unknown
 
 # What a hyperparameter may need of an environment. If that is not known, it may offer anything.
+_OF_OBSERVATIONS = ("numeric_observations", "images", "image_observations", "large_images")
 ANY_TASK = dict.fromkeys(
-    ("continuous_actions", "discrete_actions", "numeric_observations", "masks"), True
+    ("continuous_actions", "discrete_actions", *_OF_OBSERVATIONS, "masks"), True
 )
 
 
@@ -23,10 +25,14 @@ def task_facts(envs: object) -> dict[str, bool]:
     if not isinstance(envs, Envs):
         return dict.fromkeys(ANY_TASK, False)
     continuous = isinstance(envs.action_space, Box)
+    codec = ObservationCodec(envs.observation_space)
     return {
         "continuous_actions": continuous,
         "discrete_actions": not continuous,
-        "numeric_observations": bool(ObservationCodec(envs.observation_space).numbers),
+        "numeric_observations": bool(codec.numbers),
+        "images": bool(codec.images),
+        "image_observations": bool(as_image(envs.observation_space)),
+        "large_images": any(image.is_screen for image in codec.images),
         "masks": offers_mask(envs),
     }
 

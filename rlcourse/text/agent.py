@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from torch import Tensor
 
 from rlcourse.agent import BaseAgent
-from rlcourse.config import BaseConfig, setting
+from rlcourse.config import FOR_IMAGES, BaseConfig, setting
 from rlcourse.distributions import Categorical
 from rlcourse.errors import UsageError
 from rlcourse.optim import Adam, decayed

@@ -32,11 +32,12 @@ PARTS = Assumptions(
         # Observations are flat rows of numbers, and an action is one choice or a vector.
         "Encoder": "nn.Module",
         "self.add_encoder(observation_space, config)": "flatdim(observation_space)",
-        "count_numbers(observation_space)": "flatdim(observation_space)",
+        "_normalizer(observation_space, config)": (
+            "ObservationNormalizer(flatdim(observation_space))"
+        ),
         "count_outputs(action_space)": "flatdim(action_space)",
         "blank_observation(observation_space)": "torch.zeros(flatdim(observation_space))",
         "blank_action(action_space)": "torch.zeros(flatdim(action_space))",
-        "config.normalize_observations": "True",
         "not self.size": "False",
         "others": "0",
         "observations[..., -self.size:].reshape(-1, self.size)": ("observations.flatten(0, -2)"),
