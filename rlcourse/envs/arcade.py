@@ -3,11 +3,16 @@
 from typing import Any
 
 import gymnasium
-from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation, TimeLimit
 
 from rlcourse.errors import UsageError
 
 _AGENT_STEPS = 27_000  # half an hour of play, at four frames a step
+_STACK = 4
+# The keywords of ALE's single environment that its vector environment has too.
+_IN_BOTH = {"frameskip", "repeat_action_probability", "full_action_space"}
 
 
 def register_family(name: str) -> None:
@@ -27,9 +32,12 @@ def register_family(name: str) -> None:
         _import_ale()
         for raw in _ids("ALE"):
             if (ours := raw.replace("ALE/", "Atari/")) not in gymnasium.registry:
-                maker = f"{__name__}:make_atari"
                 gymnasium.register(
-                    ours, maker, max_episode_steps=_AGENT_STEPS, kwargs={"game": raw}
+                    ours,
+                    f"{__name__}:make_atari",
+                    vector_entry_point=f"{__name__}:make_vector_atari",
+                    max_episode_steps=_AGENT_STEPS,
+                    kwargs={"game": raw},
                 )
 
 
@@ -56,4 +64,49 @@ def make_atari(game: str, frameskip: int = 4, **options: Any) -> gymnasium.Env[A
     _import_ale()
     env: Any = gymnasium.make(game, frameskip=1, disable_env_checker=True, **options)
     no_ops = 30 if "NOOP" in env.unwrapped.get_action_meanings() else 0
-    return FrameStackObservation(AtariPreprocessing(env, no_ops, frameskip), 4)
+    return FrameStackObservation(AtariPreprocessing(env, no_ops, frameskip), _STACK)
+
+
+def make_vector_atari(
+    game: str, num_envs: int, max_episode_steps: int, **options: Any
+) -> VectorEnv[Any, Any, Any]:
+    """Many of `make_atari`'s, emulated and preprocessed in C++ threads."""
+
+    def single() -> gymnasium.Env[Any, Any]:
+        return TimeLimit(make_atari(game, **options), max_episode_steps)
+
+    if not options.keys() <= _IN_BOTH:  # such as a game's mode
+        return SyncVectorEnv([single] * num_envs, autoreset_mode=AutoresetMode.SAME_STEP)
+    _import_ale()
+    from ale_py.vector_env import AtariVectorEnv
+
+    as_in_v5 = {"repeat_action_probability": 0.25, "frameskip": 4} | options
+    games = AtariVectorEnv(
+        gymnasium.spec(game).kwargs["game"],
+        num_envs,
+        autoreset_mode=AutoresetMode.SAME_STEP,
+        max_num_frames_per_episode=max_episode_steps * as_in_v5["frameskip"],
+        reward_clipping=False,
+        use_fire_reset=False,
+        **as_in_v5,
+    )
+    return _RepeatFirstFrame(games)
+
+
+class _RepeatFirstFrame(VectorWrapper[Any, Any, Any]):
+    """ale-py begins a stack with black frames, where `make_atari` repeats the first."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        stacks, info = self.env.reset(seed=seed, options=options)
+        self._black = np.full(self.num_envs, _STACK - 1)
+        return self._filled(stacks), info
+
+    def step(self, actions: Any) -> Any:
+        stacks, rewards, terminated, truncated, info = self.env.step(actions)
+        self._black = np.where(terminated | truncated, _STACK - 1, self._black - 1)
+        return self._filled(stacks), rewards, terminated, truncated, info
+
+    def _filled(self, stacks: np.ndarray) -> np.ndarray:
+        for row in np.flatnonzero(self._black > 0):
+            stacks[row, : self._black[row]] = stacks[row, self._black[row]]
+        return stacks

@@ -87,7 +87,7 @@ class OpenEnvironments(OpenTask):
             self._elsewhere = partial(
                 ProcessEnvs, count=processes, timeout=lambda: self._config.env_timeout
             )
-        opening = partial(_open, self._env, seed=seed, saved=saved, fault=self.cannot_train)
+        opening = partial(_open, self._env, config, seed=seed, saved=saved, fault=self.cannot_train)
         self._processes_ended = False
         if saved and processes:  # it may only be wanted for acting, so none starts yet
             self.envs = envs = opening(1)
@@ -179,6 +179,7 @@ class OpenEnvironments(OpenTask):
 
 def _open(
     env: EnvSource,
+    config: BaseConfig,
     count: int,
     elsewhere: Elsewhere | None = None,
     *,
@@ -200,8 +201,8 @@ def _open(
             else:
                 chosen = _look(envs)
                 stale = envs.has_finished_one or not envs.starting.all()
-            envs.observe_as(preprocessed(own, chosen))
-            if stale:
+            envs.observe_as(preprocessed(own, chosen, config.downsample))
+            if stale or config.downsample > 1:
                 envs.reset()
                 envs.take_episodes()
         for problem in [*found, *env_warnings(envs.first)]:
