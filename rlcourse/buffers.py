@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from rlcourse._util.seeding import torch_threads
 from rlcourse.agent import BaseAgent, acting
 from rlcourse.data import Rollout
 from rlcourse.envs import Envs
@@ -23,7 +24,8 @@ def collect(
     starting = envs.starting
     remembers = agent.blank_memory(1) is not None and (agent.needs_memory or not at_random)
     first_memory = _memory(agent, envs) if remembers else None
-    with acting(agent, same_layers=True):
+    # PyTorch's other threads would spin between steps, on cores that a simulator can use.
+    with acting(agent, same_layers=True), torch_threads(1):
         for _ in range(steps):
             observations = envs.observations
             if remembers:  # also the steps that it does not choose

@@ -187,6 +187,9 @@ class BaseConfig(metaclass=_WithDefaults):
         fixed=True,
     )
     compile: bool = setting(False, "Compile the gradient step, which takes a while at first")
+    threads: int = setting(
+        0, "CPU threads for the updates (0: auto)", 0, 256, slider=(0, 8), fixed=True
+    )
     mask_actions: bool = setting(
         False, "Take only the actions that info['action_mask'] allows", fixed=True, needs="masks"
     )
@@ -316,9 +319,9 @@ class BaseConfig(metaclass=_WithDefaults):
         """For the `main_curve` of a lesson whose training episodes, if any, tell nothing."""
         return ("evaluation", "mean score") if self.eval_every else (metric, label)
 
-    def keeps_one_thread(self) -> bool:
-        """If not, the run has as many threads as PyTorch is set to."""
-        return True
+    def thread_count(self) -> int:
+        """PyTorch's threads inside the run."""
+        return self.threads or 1
 
 
 class TableConfig(BaseConfig):

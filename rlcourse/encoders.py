@@ -11,7 +11,6 @@ from rlcourse.config import BaseConfig
 from rlcourse.envs.spaces import Image, ObservationCodec
 from rlcourse.errors import UsageError
 
-
 # The filters, kernel and stride of each layer.
 _FOR_SCREENS = {
     "nature": [(32, 8, 4), (64, 4, 2), (64, 3, 1)],

@@ -30,17 +30,28 @@ def derive_seed(seed: int, purpose: Purpose, index: int = 0) -> int:
     return int(sequence.generate_state(1, np.uint64)[0])
 
 
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    if (before := torch.get_num_threads()) != count:
+        torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        if before != count:
+            torch.set_num_threads(before)
+
+
 class Isolation:
     """Private states for the global random generators of PyTorch, NumPy and Python.
 
     Inside `active()`, lessons and environments may draw from the global generators as
     usual. Plots, evaluation and other runs in between neither disturb them nor are disturbed.
-    With `one_thread`, PyTorch also keeps to that, which is the fastest for small networks and makes
-    sums independent of the number of cores. A GPU's generator is kept private in the same way.
+    PyTorch keeps to that many `threads`, which makes sums independent of the number of cores. One
+    is the fastest for small networks. A GPU's generator is kept private in the same way.
     """
 
-    def __init__(self, seed: int, device: torch.device = CPU, *, one_thread: bool = True) -> None:
-        self._seed, self._one_thread = seed, one_thread
+    def __init__(self, seed: int, device: torch.device = CPU, *, threads: int = 1) -> None:
+        self._seed, self._threads = seed, threads
         self._states: tuple[Any, ...] = (
             torch.Generator().manual_seed(seed).get_state(),
             np.random.MT19937(seed),
@@ -55,17 +66,12 @@ class Isolation:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with _GLOBALS, torch.enable_grad():
-            threads = torch.get_num_threads() if self._one_thread else 1  # 1: nothing to change
+        with _GLOBALS, torch.enable_grad(), torch_threads(self._threads):
             outside = _swap(self._states, self._device)
             try:
-                if threads != 1:
-                    torch.set_num_threads(1)
                 yield
             finally:
                 self._states = _swap(outside, self._device)
-                if threads != 1:
-                    torch.set_num_threads(threads)
 
 
 def _swap(states: tuple[Any, ...], device: torch.device) -> tuple[Any, ...]:

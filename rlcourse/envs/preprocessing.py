@@ -13,6 +13,7 @@ from gymnasium import Space, spaces
 
 from rlcourse.envs.images import PreprocessedBox, as_image
 from rlcourse.envs.spaces import ObservationCodec, Place, leaves, name_of
+from rlcourse.errors import UsageError
 
 Preprocessing = Mapping[str, Any]  # a number for an image, and a list for an origin
 _LARGEST_CODE = 31
@@ -38,7 +39,10 @@ def preprocessed(
         return space
     if isinstance(space, spaces.Dict):
         return spaces.Dict(
-            [(key, preprocessed(one, chosen, downsample, (*place, key))) for key, one in space.items()]
+            [
+                (key, preprocessed(one, chosen, downsample, (*place, key)))
+                for key, one in space.items()
+            ]
         )
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple(

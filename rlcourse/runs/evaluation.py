@@ -59,10 +59,10 @@ class Evaluation:
 
 
 @contextmanager
-def scoring(agent: BaseAgent, seed: int, one_thread: bool = True) -> Iterator[int]:
+def scoring(agent: BaseAgent, seed: int, threads: int = 1) -> Iterator[int]:
     """Inside, the agent only acts, and draws from a stream of its own, whose seed is given."""
     device, seed = devices.of(agent), derive_seed(seed, Purpose.EVALUATION)
-    alone = Isolation(seed, device, one_thread=one_thread)
+    alone = Isolation(seed, device, threads=threads)
     with alone.active(), torch.no_grad(), devices.default(device), acting(agent):
         yield seed
 

@@ -55,9 +55,7 @@ class Run:
         self._updates: Iterator[Progress] | None = None
         self._compiled: compiling.Compiled | None = None
         self._needs_reset = False
-        self._isolation = Isolation(
-            self._seed_for(Purpose.TRAINING), one_thread=config.keeps_one_thread()
-        )
+        self._isolation = Isolation(self._seed_for(Purpose.TRAINING), threads=config.thread_count())
         with self._isolation.active(), limits.explaining_memory(config):
             self._task = kind_of(config)(env, config, self._seed_for(Purpose.ENVIRONMENTS), saved)
             self.envs = self._task.envs  # or a language model's source of prompts, or games

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor
 
 from rlcourse.agent import BaseAgent
@@ -66,15 +67,15 @@ class TextConfig(BaseConfig):
         return super().for_task(task, **{**real, **changes})
 
     def idle_settings(self) -> dict[str, str]:
-        idle = dict.fromkeys(_OF_ENVIRONMENTS + _OF_NETWORKS, "for a language model")
+        idle = dict.fromkeys(_OF_ENVIRONMENTS + _OF_NETWORKS + FOR_IMAGES, "for a language model")
         small = {} if self.model else dict.fromkeys(("lora_rank", "chat_template"), "without model")
         return super().idle_settings() | idle | small
 
     def main_curve(self) -> tuple[str, str]:
         return "return", "reward of sampled completions"
 
-    def keeps_one_thread(self) -> bool:
-        return not self.model
+    def thread_count(self) -> int:
+        return self.threads or (torch.get_num_threads() if self.model else 1)
 
 
 class TextAgent(BaseAgent):

@@ -21,6 +21,8 @@ from rlcourse.workers.config import MOST_PER_CORE, too_many
 from rlcourse.workers.shared_memory import Address
 
 _BYTES_EACH = 200e6  # PyTorch, once imported
+# A run that asks for more `threads` gets them, and they must not spin while they wait.
+_SHARING_CORES = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 
 
 class Processes:
@@ -52,7 +54,7 @@ class Processes:
             stdout=subprocess.PIPE,
             pass_fds=inherited,
             start_new_session=True,  # out of reach of a Ctrl-C, even while Python starts
-            env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            env=os.environ | _SHARING_CORES,
         )
         if not self._lockstep:
             threading.Thread(target=self._listen, args=(index, process), daemon=True).start()

@@ -7,14 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
 import rlcourse
+from rlcourse.course import SPECS
+from rlcourse.envs.preprocessing import preprocessed
 from rlcourse.envs.spaces import ObservationCodec
+from rlcourse.errors import UsageError
+from rlcourse.normalization import PixelNormalizer
 from tests import pictures
 from tests.envs.test_wrappers import QUICK
 from tests.pictures import picture_task
-from tests.tasks import Guess
+from tests.tasks import MODELLERS, PLAYERS, READERS, TABLES, Guess, small
 
 
 def images(run):
@@ -65,6 +70,86 @@ def test_they_are_learned_and_seen_in_the_same_way_after_a_load(make, tmp_path):
     loaded = rlcourse.load(tmp_path, env=make)
     assert len(images(run)) == 1 and images(loaded) == images(run)
     assert loaded.evaluate() == run.evaluate() and run.evaluate().mean > 0.7
+
+
+SMALL_CNN = {"downsample": 2, "normalize_pixels": True, "cnn": "small"}
+
+
+def screen(continuous=False):
+    task = picture_task((72, 74, 3), 200)
+    if not continuous:
+        task.action_space, task.answers = spaces.Discrete(2), [0, 1]
+    return task
+
+
+@pytest.mark.parametrize("shape", [(3, 15, 17), (15, 17, 3), (2, 15, 17, 3)])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_downsampling_averages_squares_and_drops_the_remainder(shape, dtype):
+    space = spaces.Box(0, 255, shape, dtype, seed=0)
+    whole, seen = ObservationCodec(space), space.sample()
+    codec = ObservationCodec(preprocessed(space, {"observation": 255}, 3))
+    planes = torch.from_numpy(whole.encode(seen)).view(whole.images[0].shape)
+    means = torch.nn.functional.avg_pool2d(planes.float(), 3)
+    assert codec.images[0].shape == means.shape
+    np.testing.assert_allclose(codec.encode(seen), means.flatten().numpy().astype(dtype), 1e-5)
+    as_tensor = codec.encode_tensors([torch.from_numpy(seen)[None]])
+    np.testing.assert_allclose(as_tensor[0], codec.encode(seen), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("make", "settings", "cause"),
+    [
+        (screen, {"downsample": 16}, "too little of an image of 72 x 74"),
+        (lambda: picture_task((12, 12, 3), 5), {"downsample": 2}, "codes or flags"),
+        (screen, {"downsample": 3, "cnn": "small"}, "without large images"),
+        (pictures.stack_and_more, {"normalize_pixels": True}, "without image observations"),
+        ("CartPole-v1", {"downsample": 2}, "without images"),
+    ],
+)
+def test_a_setting_that_does_not_suit_the_image_is_refused(make, settings, cause):
+    with pytest.raises(UsageError, match=cause):
+        rlcourse.start("ppo", make, **settings)
+
+
+def test_standardised_pixels_lose_the_background_and_a_still_one_stays_finite():
+    normalizer, rows = PixelNormalizer(2, 256), torch.tensor([[90, 0], [90, 48]], dtype=torch.uint8)
+    normalizer.update(rows)
+    assert (normalizer(rows) / 256).tolist() == [[0, -24 / 32], [0, 24 / 32]]
+    assert (normalizer(torch.tensor([98, 24])) / 256).tolist() == [1, 0]
+
+
+def test_a_small_screen_is_learned_and_seen_in_the_same_way_after_a_load(tmp_path):
+    settings = QUICK | SMALL_CNN | {"learning_rate": 3e-4, "total_steps": 800}
+    run = rlcourse.train("ppo", screen, out=tmp_path, **settings)
+    (convolutions,) = run.agent.network.actor.trunk.convolutions
+    assert (convolutions.image.shape, convolutions.size) == ((3, 36, 37), 32 * 7 * 7)
+    assert run.agent.normalizer.mean.mean() == pytest.approx(100, abs=10)
+    loaded = rlcourse.load(tmp_path, env=screen)
+    assert loaded.evaluate() == run.evaluate()
+    assert [loaded.act(seen) for seen in screen().observations] == [0, 1]
+
+
+@pytest.mark.parametrize("lesson", [x for x in PLAYERS if x not in TABLES + MODELLERS])
+def test_every_lesson_takes_a_small_screen(lesson):
+    make = partial(screen, spaces.Discrete not in SPECS[lesson].actions)
+    settings = small(lesson) | SMALL_CNN | {"total_steps": 40}
+    if "warmup_steps" in settings:
+        settings |= {"warmup_steps": 4, "batch_size": 4}
+    if lesson in READERS:
+        settings["demos"] = rlcourse.record(lambda _: make().answers[0], make, episodes=8)
+    run = rlcourse.train(lesson, make, progress=False, **settings)
+    assert run.agent.normalizer.mean.shape == (3 * 36 * 37,) and run.agent.normalizer.mean.any()
+    assert np.isfinite(run.evaluate(2).mean)
+
+
+def test_only_the_update_has_the_threads_that_were_asked_for():
+    run, counts = rlcourse.start("ppo", screen, threads=2, num_envs=2, rollout_steps=2), set()
+    run.agent.network.actor.trunk.register_forward_pre_hook(
+        lambda _, rows: counts.add((rows[0].shape[:-1].numel(), torch.get_num_threads()))
+    )
+    before = torch.get_num_threads()
+    rlcourse.resume(run, until=1, progress=False)
+    assert counts == {(2, 1), (4, 2)} and torch.get_num_threads() == before
 
 
 def clock(dtype=np.float64):

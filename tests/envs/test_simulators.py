@@ -264,6 +264,42 @@ def test_an_atari_game_without_a_no_op_starts(game):
     assert Envs(f"Atari/{game}-v5").observations.shape == (1, 4 * 84 * 84)
 
 
+@pytest.mark.slow
+def test_ataris_vector_form_plays_as_its_single_one_does():
+    pytest.importorskip("ale_py")
+    game = with_kwargs("Atari/SpaceInvaders-v5", {"repeat_action_probability": 0.0})
+    envs, single = Envs(game, once=True), make_env(game)
+    assert type(envs.first.unwrapped).__name__ == "AtariVectorEnv"
+    for _ in range(4):  # no frame of a stack is black
+        assert envs.observations.view(4, -1).any(1).all()
+        envs.step(torch.zeros(1, dtype=torch.long))
+    rewards = []
+    while envs.running.any():
+        rewards += envs.step(torch.ones(1, dtype=torch.long)).rewards.tolist()
+    single.reset(seed=0)
+    theirs, over = [], False
+    while not over:
+        _, reward, over, *_ = single.step(1)
+        theirs.append(reward)
+    assert max(rewards) == max(theirs) > 1  # the game's own points
+    assert len(rewards) > len(theirs) * 0.6  # all its lives
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"difficulty": 0}], ids=["in C++", "in Python"])
+def test_ataris_actions_are_sticky_unless_that_is_switched_off(options):
+    pytest.importorskip("ale_py")
+
+    def paddles(**more):
+        envs = Envs(with_kwargs("Atari/Breakout-v5", options | more), 2)
+        for step in range(30):
+            seen = envs.step(torch.full((2,), 2 + step % 2)).next_observations
+        return seen.view(2, 4, 84, 84)
+
+    assert torch.equal(*paddles(repeat_action_probability=0.0))  # and no ball has been fired
+    assert not torch.equal(*paddles())
+
+
 def test_an_atari_game_takes_the_emulators_keywords():
     pytest.importorskip("ale_py")
     options = {"repeat_action_probability": 0.0, "full_action_space": True, "frameskip": 2}

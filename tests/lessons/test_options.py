@@ -15,6 +15,7 @@ import torch
 from gymnasium.spaces import Box
 
 import rlcourse
+from rlcourse.config import FOR_IMAGES
 from rlcourse.envs import Envs
 from rlcourse.lessons import a2c, a3c, ppo
 from rlcourse.networks import Critics, Trunk
@@ -380,6 +381,7 @@ def effect(setup, changes, code=None):
 ELSEWHERE = {"device", "compile", "mask_actions", "eval_every", "eval_episodes", "eval_greedy"}
 ELSEWHERE |= {"watch_steps", "base", "backend", "queue_size", "ray_address"}
 ELSEWHERE |= {"env_processes", "env_timeout"}
+ELSEWHERE |= {"threads", *FOR_IMAGES}  # see tests/envs/test_images.py
 SHOWN |= {(lesson, "num_envs") for lesson in ["bc", *OFFLINE]}  # they learn from no copy
 OTHER = {"estimator": "to_go", "correction": "one_step", "max_episode_steps": 10}
 OTHER |= {"target_kl": 1e-7, "value_clip": 1e-3, "max_grad_norm": 1e-6, "entropy_floor": 1.0}

@@ -84,7 +84,7 @@ PARTS = Assumptions(
     ),
 )
 EVERYWHERE = Assumptions(
-    known={"acting(agent, same_layers=True)": "True"},
+    known={"acting(agent, same_layers=True)": "True", "torch_threads(1)": "True"},
     skipped=("same_shape(",),
     unchanged=("Progress",),
 )

@@ -161,7 +161,7 @@ class OpenText(OpenTask):
     def evaluate(
         self, agent: Any, config: Any, episodes: int, seed: int, greedy: bool, max_steps: int | None
     ) -> Evaluation:
-        with scoring(agent, seed, config.keeps_one_thread()) as seed:
+        with scoring(agent, seed, config.thread_count()) as seed:
             if isinstance(task := self._task, PairsTask):
                 parts = _batches(task.held_out, config.micro_batch)
                 right = [one for part in parts for one in agent.agreement(part).tolist()]
