@@ -313,7 +313,10 @@ def _right_without(e: Evidence) -> Iterator[str]:
                 continue
             telling = all(v.isfinite().all() for _, v in pairs) and any(v.any() for _, v in pairs)
             if telling and all(got.has_value(right) for got, right in pairs):
-                yield f"It is right when {name} {words}, so look at what it does with {name}."
+                yield (
+                    f"It is right when {name} {words}, so look at what it does with {name}, and "
+                    "at every term that this value switches off."
+                )
     flat = [all(getattr(value, "ndim", 0) < 2 for value in case.values()) for case in e.cases]
     if any(flat) and flat == [close(got, right) for got, right in e.pairs]:
         yield "It is right until the inputs have more axes. Check each len, dim and index."
