@@ -28,7 +28,10 @@ class _Convolutions(nn.Module):
         for_grid = [(16, 3, 1 if min(height, width) <= 16 else 2)]
         layers: list[nn.Module] = []
         for filters, kernel, stride in _FOR_SCREENS[cnn] if image.is_screen else for_grid:
-            layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
+            layers += [layer := nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
+            if image.is_screen:  # PyTorch's own start shrinks the signal at every layer
+                nn.init.orthogonal_(layer.weight, math.sqrt(2))
+                layer.bias.data.zero_()
             channels = filters
             height, width = ((length - kernel) // stride + 1 for length in (height, width))
         self.layers = nn.Sequential(*layers)
