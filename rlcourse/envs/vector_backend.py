@@ -51,7 +51,7 @@ class VectorBackend:
         """Only those `running` earn or end (None: all). A borrowed row's action is overwritten."""
         spent, self._spent = self._spent, None
         if spent is not None:
-            actions.copy_(actions[self._sources.to(actions.device)].detach())
+            actions.copy_(actions[self._lenders.to(actions.device)].detach())
         drawn = actions.detach().to(self.device)
         seen, rewards, terminated, truncated, info = self._step_all(drawn)
         scores = self._vector(self._meter.paid if self._meter else rewards, torch.float32)
@@ -79,7 +79,7 @@ class VectorBackend:
 
         if spent is not None:
             parts = successors, rewards, terminated
-            successors, rewards, terminated = (part[self._sources] for part in parts)
+            successors, rewards, terminated = (part[self._lenders] for part in parts)
         self.observations = observations
         self.starting = ended if spent is None else ended | spent
         step = Step(successors, rewards, terminated, self.starting & ~terminated)
@@ -120,8 +120,8 @@ class VectorBackend:
             self.observations = self._rows(self._step_all(any_actions)[0])
         elif len(lenders) < self._count:
             columns = torch.arange(self._count, device=self.device)
-            self._sources = torch.where(ended, lenders[columns % len(lenders)], columns)
-            self._spent, self.observations = ended, self.observations[self._sources]
+            self._lenders = torch.where(ended, lenders[columns % len(lenders)], columns)
+            self._spent, self.observations = ended, self.observations[self._lenders]
 
     def _successors(self, observations: Tensor, ended: Tensor, info: Any) -> Tensor:
         """`final_obs` is a whole batch, or as in Gymnasium an array of objects."""
