@@ -286,9 +286,10 @@ class BaseConfig(metaclass=_WithDefaults):
 
     def idle_settings(self) -> dict[str, str]:
         """The settings that do nothing, given the others, each with a reason: "with base=a2c"."""
-        return (
-            {} if self.compiled_function() else {"compile": "in a lesson that cannot be compiled"}
-        )
+        idle = {"cnn": "beside your own encoder"} if self.own_encoder else {}
+        if not self.compiled_function():
+            idle["compile"] = "in a lesson that cannot be compiled"
+        return idle
 
     # What a run asks of its config, so that it need not know the kinds of lesson.
 

@@ -278,14 +278,14 @@ def said_without_the_list(lesson, name, *edits):
     return unlisted.judge(cell(source, vars(lesson))[name], getattr(lesson, name))
 
 
-ROW = "rows.append((observations, actions, policy.log_prob(actions), envs.step(actions)))"
-STEP_FIRST = "result = envs.step(actions); " + ROW.replace("envs.step(actions)", "result")
+STEP = "result = envs.step(actions)"
+SCORED_FIRST = f"policy.log_prob(actions); {STEP}"
 
 
 @pytest.mark.parametrize(
     "style",
     [
-        (ROW, STEP_FIRST),
+        (STEP, SCORED_FIRST),
         ("agent.policy(observations)", "agent.network.actor(agent.normalizer(observations))"),
     ],
 )
@@ -300,7 +300,7 @@ def test_a_harmless_order_is_not_accused_if_no_repair_is_found():
     said = said_without_the_list(
         impala,
         "act",
-        (ROW, STEP_FIRST),
+        (STEP, SCORED_FIRST),
         ("rows, envs.observations, version)", "rows, observations, 128)"),
     )
     assert "Look at" not in said

@@ -111,6 +111,12 @@ def test_a_setting_that_does_not_suit_the_image_is_refused(make, settings, cause
         rlcourse.start("ppo", make, **settings)
 
 
+def test_a_cnn_beside_an_encoder_of_your_own_is_refused():
+    lesson = rlcourse.with_encoder("ppo", torch.nn.LayerNorm)
+    with pytest.raises(UsageError, match="cnn does nothing beside your own encoder"):
+        rlcourse.start(lesson, screen, cnn="small")
+
+
 def test_standardised_pixels_lose_the_background_and_a_still_one_stays_finite():
     normalizer, rows = PixelNormalizer(2, 256), torch.tensor([[90, 0], [90, 48]], dtype=torch.uint8)
     normalizer.update(rows)
