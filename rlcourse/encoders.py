@@ -2,6 +2,7 @@
 
 import math
 from copy import deepcopy
+from typing import cast
 
 import torch
 from gymnasium import Space
@@ -31,7 +32,7 @@ class _Convolutions(nn.Module):
             layers += [layer := nn.Conv2d(channels, filters, kernel, stride), nn.ReLU()]
             if image.is_screen:  # PyTorch's own start shrinks the signal at every layer
                 nn.init.orthogonal_(layer.weight, math.sqrt(2))
-                layer.bias.data.zero_()
+                nn.init.zeros_(cast(Tensor, layer.bias))
             channels = filters
             height, width = ((length - kernel) // stride + 1 for length in (height, width))
         self.layers = nn.Sequential(*layers)

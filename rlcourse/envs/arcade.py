@@ -80,7 +80,7 @@ def make_vector_atari(
     _import_ale()
     from ale_py.vector_env import AtariVectorEnv
 
-    as_in_v5 = {"repeat_action_probability": 0.25, "frameskip": 4} | options
+    as_in_v5: dict[str, Any] = {"repeat_action_probability": 0.25, "frameskip": 4} | options
     games = AtariVectorEnv(
         gymnasium.spec(game).kwargs["game"],
         num_envs,

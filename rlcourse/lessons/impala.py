@@ -222,7 +222,8 @@ def act(agent: Agent, envs: Envs, config: Config, newest: tuple[int, list[Tensor
             observations = envs.observations
             policy = agent.policy(observations)
             actions = policy.sample()
-            rows.append((observations, actions, policy.log_prob(actions), envs.step(actions)))
+            result = envs.step(actions)
+            rows.append((observations, actions, policy.log_prob(actions), result))
         return Unroll.of(rows, envs.observations, version)
 
 

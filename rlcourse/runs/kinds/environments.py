@@ -202,7 +202,7 @@ def _open(
                 chosen = _look(envs)
                 stale = envs.has_finished_one or not envs.starting.all()
             envs.observe_as(preprocessed(own, chosen, config.downsample))
-            if stale or config.downsample > 1:
+            if stale or ObservationCodec(envs.observation_space).size != ObservationCodec(own).size:
                 envs.reset()
                 envs.take_episodes()
         for problem in [*found, *env_warnings(envs.first)]:
