@@ -112,7 +112,7 @@ def test_a_saved_replay_holds_only_its_rows_and_behaves_the_same(rows):
 def test_images_stay_bytes_and_a_replay_too_big_is_refused_with_its_size():
     screens = spaces.Box(0, 255, (4, 84, 84), np.uint8)
     assert TransitionReplay(screens, SPACES[1], 5).frames.ring.dtype == torch.uint8
-    with pytest.raises(UsageError, match=r"would need 56,461\.0 GB"):
+    with pytest.raises(UsageError, match=r"would need 7,497\.0 GB"):
         TransitionReplay(screens, SPACES[1], 10**9)
 
 
