@@ -44,10 +44,13 @@ def is_own(item: type | FunctionType) -> bool:
 
 
 def patches(*packages: str) -> list[str]:
-    """The places in those packages that hold a function of the user's: `a2c.gae = mine`."""
-    found = []
+    """The places in those packages that hold a function of the user's: `a2c.gae = mine`.
+
+    Private modules are left out. PyTorch's compiler fills its own with functions that have no file.
+    """
+    found, prefixes = [], tuple(f"{package}." for package in packages)
     for name, module in list(sys.modules.items()):
-        if f"{name}.".startswith(tuple(f"{package}." for package in packages)):
+        if f"{name}.".startswith(prefixes) and "._" not in name:
             contents = dict(getattr(module, "__dict__", {}))
             for key, item in list(contents.items()):
                 if issubclass(type(item), type) and vars(item).get("__module__") == name:

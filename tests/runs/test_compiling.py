@@ -18,6 +18,7 @@ from rlcourse.commands.cli import main
 from rlcourse.course import LESSONS
 from rlcourse.lessons import a2c, dqn, ppo, sac
 from rlcourse.runs.registry import find_lesson
+from rlcourse.runs.source import patches
 from tests.tasks import small, task_for, weights
 
 PPO = {"rollout_steps": 16, "minibatch_size": 32, "clip_floor": 0.1, "value_clip": 0.1}
@@ -116,6 +117,7 @@ def test_with_pytorchs_own_compiler_and_then_saved_and_exported(tmp_path):
     loaded = rlcourse.load(tmp_path / "second")
     assert loaded.config.compile and weights(loaded.agent).equal(weights(run.agent))
     assert dqn.update.__name__ == "update"
+    assert not patches("torch", "rlcourse")  # or a sweep would now keep to one core
     pytest.importorskip("onnxscript")
     run.export(tmp_path / "policy.onnx")
 
