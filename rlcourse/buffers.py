@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rlcourse._util.seeding import torch_threads
+from rlcourse._util.devices import torch_threads
 from rlcourse.agent import BaseAgent, acting
 from rlcourse.data import Rollout
 from rlcourse.envs import Envs

@@ -6,7 +6,8 @@ arrays into tensors with `torch.as_tensor`, which honours that default.
 """
 
 import re
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -81,3 +82,14 @@ def move(agent: nn.Module, device: torch.device) -> None:
     for optimizer in vars(agent).values():
         if isinstance(optimizer, torch.optim.Optimizer):  # loading puts its state by its weights
             optimizer.load_state_dict(optimizer.state_dict())
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    if (before := torch.get_num_threads()) != count:
+        torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        if before != count:
+            torch.set_num_threads(before)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlcourse._util.devices import CPU
+from rlcourse._util.devices import CPU, torch_threads
 
 _GLOBALS = threading.RLock()
 _NUMPY: Any = np.random  # its type stubs leave out get_bit_generator and set_bit_generator
@@ -28,17 +28,6 @@ class Purpose(IntEnum):
 def derive_seed(seed: int, purpose: Purpose, index: int = 0) -> int:
     sequence = np.random.SeedSequence(seed, spawn_key=(int(purpose), index))
     return int(sequence.generate_state(1, np.uint64)[0])
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    if (before := torch.get_num_threads()) != count:
-        torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        if before != count:
-            torch.set_num_threads(before)
 
 
 class Isolation:

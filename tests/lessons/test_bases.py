@@ -47,7 +47,8 @@ def test_an_idle_setting_is_refused_and_never_shown(lesson, base, idle, capsys):
     assert main(["settings", lesson, "--set", f"base={base}"]) == 0
     listed = capsys.readouterr().out
     assert f" {idle}=" not in listed
-    assert all(f" {name}=" in listed for name in find_lesson(base).Config.settings())
+    hidden = {name for name in find_lesson(base).Config.settings() if f" {name}=" not in listed}
+    assert hidden == {"compile", *["env_processes", "env_timeout"] * (lesson == "a3c")}
 
 
 @pytest.mark.filterwarnings("error:.*does nothing")
