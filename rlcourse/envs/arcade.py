@@ -69,7 +69,7 @@ def make_atari(game: str, frameskip: int = 4, **options: Any) -> gymnasium.Env[A
 
 def make_vector_atari(
     game: str, num_envs: int, max_episode_steps: int, **options: Any
-) -> VectorEnv[Any, Any, Any]:
+) -> VectorEnv:
     """Many of `make_atari`'s, emulated and preprocessed in C++ threads."""
 
     def single() -> gymnasium.Env[Any, Any]:
@@ -93,7 +93,7 @@ def make_vector_atari(
     return _RepeatFirstFrame(games)
 
 
-class _RepeatFirstFrame(VectorWrapper[Any, Any, Any]):
+class _RepeatFirstFrame(VectorWrapper):
     """ale-py begins a stack with black frames, where `make_atari` repeats the first."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:

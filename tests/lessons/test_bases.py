@@ -48,7 +48,7 @@ def test_an_idle_setting_is_refused_and_never_shown(lesson, base, idle, capsys):
     listed = capsys.readouterr().out
     assert f" {idle}=" not in listed
     hidden = {name for name in find_lesson(base).Config.settings() if f" {name}=" not in listed}
-    assert hidden == {"compile", *["env_processes", "env_timeout"] * (lesson == "a3c")}
+    assert hidden == {"compile", *["env_processes"] * (lesson == "a3c")}
 
 
 @pytest.mark.filterwarnings("error:.*does nothing")
