@@ -44,9 +44,8 @@ def default(device: torch.device) -> AbstractContextManager[Any]:
 def send(tensor: Tensor) -> Tensor:
     """To the default device, without waiting for an NVIDIA GPU to finish what it has been given."""
     device = torch.empty(0).device  # quicker than asking for it
-    if (
-        device.type == "cuda" and tensor.is_cpu
-    ):  # only from pinned memory is the copy sure not to wait
+    if device.type == "cuda" and tensor.is_cpu:
+        # Only from pinned memory is the copy sure not to wait.
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor if device == CPU and tensor.is_cpu else tensor.to(device)
 

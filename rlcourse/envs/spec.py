@@ -12,6 +12,7 @@ from gymnasium.vector import VectorEnv
 
 from rlcourse.errors import UsageError
 
+SUCCESS_KEYS = ("is_success", "success")  # of an episode's last info. The first one found counts
 _TUPLE = "__tuple__"
 
 

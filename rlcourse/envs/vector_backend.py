@@ -16,6 +16,7 @@ from rlcourse._util.devices import CPU
 from rlcourse.data import Step
 from rlcourse.envs.first_copy import FirstCopy, final_observations, on_host
 from rlcourse.envs.spaces import ActionCodec, ObservationCodec, name_of, part_at
+from rlcourse.envs.spec import SUCCESS_KEYS
 from rlcourse.envs.wrappers import meter_of, wrappers_of
 from rlcourse.errors import UsageError
 
@@ -166,7 +167,7 @@ class VectorBackend:
     def _note_successes(self, info: Any, ended: np.ndarray) -> None:
         """Of all that an episode's last info holds, an evaluation reads only this."""
         info = info.get("final_info", info) if isinstance(info, Mapping) else {}
-        for key in {"is_success", "success"}.intersection(info):
+        for key in set(SUCCESS_KEYS).intersection(info):
             flags = on_host(info[key])
             for row in np.flatnonzero(ended):
                 self.infos[row] = {key: flags[row]}

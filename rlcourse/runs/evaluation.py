@@ -17,7 +17,7 @@ from rlcourse._util.tables import as_score
 from rlcourse.agent import BaseAgent, acting
 from rlcourse.distributions import mode_of
 from rlcourse.envs import Envs
-from rlcourse.envs.spec import EnvSource
+from rlcourse.envs.spec import SUCCESS_KEYS, EnvSource
 from rlcourse.envs.vector import Elsewhere
 
 _AT_ONCE = 20
@@ -135,5 +135,7 @@ def evaluate(
 
 
 def _success(info: object) -> bool | None:
-    found = info.get("is_success", info.get("success")) if isinstance(info, Mapping) else None
+    if not isinstance(info, Mapping):
+        return None
+    found = next((info[key] for key in SUCCESS_KEYS if key in info), None)
     return None if found is None else bool(found)

@@ -14,8 +14,8 @@ from rlcourse.envs.masks import offers_mask
 from rlcourse.envs.spaces import ObservationCodec
 from rlcourse.errors import UsageError, unknown
 
-# What a hyperparameter may need of an environment. If that is not known, it may offer anything.
 _OF_OBSERVATIONS = ("numeric_observations", "images", "image_observations", "large_images")
+# What a hyperparameter may need of an environment. If that is not known, it may offer anything.
 ANY_TASK = dict.fromkeys(
     ("continuous_actions", "discrete_actions", *_OF_OBSERVATIONS, "masks"), True
 )

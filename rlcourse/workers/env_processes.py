@@ -15,14 +15,14 @@ import numpy as np
 
 from rlcourse.envs.make import make_another, make_env
 from rlcourse.envs.masks import KEY
-from rlcourse.envs.spec import EnvSource
+from rlcourse.envs.spec import SUCCESS_KEYS, EnvSource
 from rlcourse.envs.sync import SyncEnvs
 from rlcourse.errors import UsageError, WorkerError
 from rlcourse.workers.processes import Processes
 from rlcourse.workers.serialization import pack, pack_with_env, unpack, unpack_with_env
 from rlcourse.workers.worker import Failure, seed_process
 
-_READ = (KEY, "is_success", "success")  # of an info. The rest may be large, or impossible to send
+_READ = (KEY, *SUCCESS_KEYS)  # of an info. The rest may be large, or impossible to send
 _SECONDS_TO_START = 120
 
 
